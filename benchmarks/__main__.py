@@ -28,7 +28,11 @@ def main() -> None:
     )
     parser.add_argument("suite", choices=known, metavar="SUITE")
     parser.add_argument("--data", type=Path, help="the folder of Parquet data sets")
-    parser.add_argument("--only", nargs="+", metavar="SET", help="run on these data sets alone")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these data sets or models alone")
+    parser.add_argument("--forms", nargs="+", metavar="FORM", help="of made-up tables")
+    parser.add_argument(
+        "--rows", nargs="+", type=int, default=[100, 10**4, 10**6], help="of made-up tables"
+    )
     parser.add_argument("--part", nargs="+", metavar="PART", help="run these parts of the suite")
     options = parser.parse_args()
     # Peers warn of their iteration limits, which are their defaults.

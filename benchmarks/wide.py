@@ -1,0 +1,150 @@
+"""Every estimator beside its peer, on short and long tables in four forms. No data is needed."""
+
+import multiprocessing
+import tempfile
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import joblib
+import numpy as np
+import skl2onnx
+
+import elmwood
+from benchmarks import made_up
+from benchmarks.harness import print_header, print_row, shown_time
+from benchmarks.pairs import PAIRS
+
+STEPS = ("fit", "predict one", "predict all", "partial_fit", "save", "load", "export")
+SCORED_ROWS, BATCH_ROWS = 4000, 100
+MOST_SECONDS = 150
+# Once a peer has taken this many times our time, and at least so long, the outcome is clear.
+PATIENCE, LEAST_WAIT = 2, 5
+
+
+@dataclass(frozen=True)
+class Stopped:
+    seconds: float
+
+
+def timed(work):
+    """The best time and the last result. A quick first run, which may load code, is repeated."""
+    times = []
+    while not times or sum(times) < (2 if len(times) == 1 else 0.1):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def used(pair, is_ours, train, test, folder):
+    """Gives (step, seconds or score) after each step that this side has."""
+    (x, y), path = pair.task(train), Path(folder) / "model"
+    seconds, model = timed(lambda: (pair.ours if is_ours else pair.peer)(x).fit(x, y))
+    yield "fit", seconds
+    apply = model.predict if hasattr(model, "predict") else model.transform
+    yield "predict one", timed(partial(apply, x[:1]))[0]
+    yield "score", float(pair.scored(model, test))
+    yield "save", timed(partial(elmwood.save if is_ours else joblib.dump, model, path))[0]
+    yield "load", timed(partial(elmwood.load if is_ours else joblib.load, path))[0]
+    yield "predict all", timed(partial(apply, x))[0]
+    yield "export", time_of_export(model, is_ours, x, path.with_suffix(".onnx"))
+    if is_ours and hasattr(model, "partial_fit"):
+        yield "nodes", model.n_nodes_
+        yield "partial_fit", time_of_learning(model, *pair.task(test))
+
+
+def time_of_export(model, is_ours, x, path):
+    def theirs():
+        # The steps before the last are functions of ours, which it cannot convert.
+        width = model[-1].n_features_in_
+        graph = skl2onnx.to_onnx(model[-1], np.zeros((1, width), "float32"))
+        path.write_bytes(graph.SerializeToString())
+
+    try:
+        return timed(partial(elmwood.export, model, path) if is_ours else theirs)[0]
+    except (AttributeError, ValueError, TypeError, RuntimeError):
+        # Some models have no ONNX form.
+        return None
+
+
+def time_of_learning(model, x, y):
+    """The mean time to learn a batch and then predict a row."""
+    start = time.perf_counter()
+    for first in range(0, 10 * BATCH_ROWS, BATCH_ROWS):
+        model.partial_fit(x[first : first + BATCH_ROWS], y[first : first + BATCH_ROWS])
+        model.predict(x[:1])
+    return (time.perf_counter() - start) / 10
+
+
+def apart(steps, limits):
+    """Run the steps in a child, so that one which passes its limit can be stopped."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def work():
+        for step in steps:
+            sender.send(step)
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    sender.close()
+    results = {}
+    for name in ("fit", "predict one", "score", "save", "load", "predict all", *"..."):
+        limit = limits.get(name, MOST_SECONDS)
+        if not receiver.poll(limit):
+            results[name] = Stopped(limit)
+            break
+        try:
+            results.update([receiver.recv()])
+        except EOFError:
+            break
+    child.kill()
+    child.join()
+    return results
+
+
+def compared(pair, form, train, test):
+    with tempfile.TemporaryDirectory() as folder:
+        ours = apart(used(pair, True, train, test, folder), {})
+        limits = {
+            step: max(PATIENCE * ours[step], LEAST_WAIT)
+            for step in ("fit", "predict all")
+            if isinstance(ours.get(step), float)
+        }
+        theirs = apart(used(pair, False, train, test, folder), limits)
+    if pair.learner and "nodes" in ours and form != "frame":
+        theirs |= apart(learnt(pair.learner(ours["nodes"]), *pair.task(test)), {})
+    return ours, theirs
+
+
+def learnt(peer, x, y):
+    yield "partial_fit", time_of_learning(peer.partial_fit(x[-1000:], y[-1000:]), x, y)
+
+
+def cell(ours, theirs):
+    if not isinstance(ours, float):
+        return "" if ours is None else f"over {shown_time(ours.seconds)}"
+    if theirs is None:
+        return shown_time(ours)
+    is_stopped = isinstance(theirs, Stopped)
+    speed = (theirs.seconds if is_stopped else theirs) / ours
+    return f"{shown_time(ours)}, {'>' * is_stopped}{float(f'{speed:.2g}'):g}×"
+
+
+def run(options):
+    for name in elmwood.__all__:
+        getattr(elmwood, name)
+    for name, pair in PAIRS.items():
+        if options.only and not any(part in name for part in options.only):
+            continue
+        print(f"\n### `{name}`, beside {pair.peer_name}")
+        print_header("form", "rows", "score", "peer's", *STEPS)
+        for form in (form for form in pair.forms if form in (options.forms or pair.forms)):
+            test = made_up.sample(form, SCORED_ROWS, seed=1)
+            for n_rows in options.rows:
+                ours, theirs = compared(pair, form, made_up.sample(form, n_rows), test)
+                scores = (side.get("score") for side in (ours, theirs))
+                shown = (f"{score:.3f}" if isinstance(score, float) else "" for score in scores)
+                cells = (cell(ours.get(step), theirs.get(step)) for step in STEPS)
+                print_row(form, f"{n_rows:,}", *shown, *cells)
