@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from elmwood._cli.terminal import note
-from elmwood._files.atomic import replacing
+from elmwood._files.atomic import check_writable, replacing
 from elmwood._tables.account import visible
 
 # What a spreadsheet would run as a formula, unless it is a number or a lone sign.
@@ -29,9 +29,7 @@ def check_output(output: str | None, *inputs: str | None) -> None:
         for given in filter(None, inputs):
             if Path(given).exists() and Path(given).samefile(output):
                 raise ValueError(f"{output} is also an input, and would be lost. Name another.")
-    elif Path(output).is_dir() or not Path(output).parent.is_dir():
-        with replacing(output):  # raises, with the reason
-            pass
+    check_writable(output)
 
 
 def write_tables(tables: Iterator[pa.Table], output: str | None, verbatim: bool) -> None:
@@ -42,7 +40,7 @@ def write_tables(tables: Iterator[pa.Table], output: str | None, verbatim: bool)
         sys.stdout.flush()
         _write_csv(tables, sys.stdout.buffer, verbatim)
         return
-    with replacing(output) as draft, draft.open("wb") as file:
+    with replacing(output) as file:
         if output.lower().endswith(".parquet"):
             from pyarrow import parquet
 

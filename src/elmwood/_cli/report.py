@@ -28,8 +28,8 @@ def check_report(report: str | None, output: str | None, *inputs: str | None) ->
 
 def write_report(model: Any, report: str) -> None:
     text = page(model)
-    with replacing(report) as draft:
-        draft.write_text(text, encoding="utf-8")
+    with replacing(report) as file:
+        file.write(text.encode())
 
 
 def findings_of(

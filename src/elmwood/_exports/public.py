@@ -10,14 +10,13 @@ from elmwood._estimators.base import Estimator
 from elmwood._exports.fuzzy.fis import to_fis
 from elmwood._exports.fuzzy.fll import to_fll
 from elmwood._exports.outcome import Exported, NotExactError
+from elmwood._extras import require
 from elmwood._files.atomic import replacing
+from elmwood._files.model import not_ours
 
 
 def _to_onnx(model: Estimator, X: Any) -> Exported:
-    try:
-        import onnx  # noqa: F401
-    except ImportError:
-        raise ImportError("ONNX export needs onnx. Install elmwood's 'all' extra.") from None
+    require("ONNX export", "onnx")
     from elmwood._exports.onnx.file import to_onnx
 
     return to_onnx(model, X)
@@ -49,15 +48,15 @@ def format_of(path: Path) -> Callable[[Any, Any], Exported]:
 def write_export(model: Any, path: str | os.PathLike[str], X: Any) -> Exported:
     name = type(model).__name__
     if not isinstance(model, Estimator):
-        raise TypeError(f"export takes an elmwood estimator first, not a {name}.")
+        raise not_ours("export", model)
     model._encoder()
     path = Path(path)
     try:
         exported = format_of(path)(model, X)
     except NotExactError as error:
         raise ValueError(f"This {name} cannot be exported as {path.suffix}: {error}") from None
-    with replacing(path) as draft:
-        draft.write_bytes(exported.content)
+    with replacing(path) as file:
+        file.write(exported.content)
     for message in exported.warnings:
         warnings.warn(message, stacklevel=3)
     return exported

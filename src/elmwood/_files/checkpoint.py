@@ -55,8 +55,8 @@ class Journal:
             if rows_done == n_rows or time.monotonic() >= due:
                 start = time.monotonic()
                 content = _packed([done, total])
-                with replacing(path) as draft:
-                    draft.write_bytes(hashlib.sha256(content).digest() + content)
+                with replacing(path) as file:
+                    file.write(hashlib.sha256(content).digest() + content)
                 due = start + max(_SECONDS, (time.monotonic() - start) / _SHARE)
             how.report(done, rows_done, total)
 

@@ -38,7 +38,7 @@ def save(model: Any, path: str | os.PathLike[str], *, resumable: bool = False) -
     learning needs, which is larger and may include training rows.
     """
     if not isinstance(model, Estimator):
-        raise TypeError(f"save takes an elmwood estimator first, not a {type(model).__name__}.")
+        raise not_ours("save", model)
     model._encoder()
     flatten = Flattener(resumable)
     text = json.dumps(
@@ -49,7 +49,7 @@ def save(model: Any, path: str | os.PathLike[str], *, resumable: bool = False) -
     content = safetensors.numpy.save(flatten.arrays, {_KEY: f"sha256:{_BLANK} {text}"})
     opening = _OPENING.match(content)
     assert opening
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as file:
         file.write(content[: opening.start(1)] + _digest(content, opening))
         file.write(memoryview(content)[opening.end(1) :])
 
@@ -95,6 +95,19 @@ def load(
     raise ValueError(
         f"{path} has format {found!s:.20}, and this elmwood reads format {FORMAT}. Upgrade."
     )
+
+
+def not_ours(function: str, model: Any) -> TypeError:
+    advice = ""
+    if hasattr(model, "best_estimator_"):
+        advice = " Give it the search's best_estimator_."
+    elif hasattr(model, "steps"):
+        advice = (
+            " elmwood scales, fills gaps and codes categories itself, so fit it without those "
+            "steps. A whole pipeline can be kept by joblib.dump."
+        )
+    name = type(model).__name__
+    return TypeError(f"{function} takes an elmwood estimator first, not a {name}.{advice}")
 
 
 def _check_size(what: str, size: int, header_size: int) -> None:
