@@ -197,13 +197,13 @@ def test_fit_leaves_the_rules_to_inspect(table, capsys):
         ("--report nowhere/r.html", "no folder"),
         ("--report r.html -o ./r.html", "both name"),
         ("--report old.html --test old.html", "also an input"),
-        ("--report old.html matplotlib", "'all' extra"),
-        ("--report old.html jinja2", "'all' extra"),
+        ("--report old.html matplotlib", "-m pip install matplotlib jinja2"),
+        ("--report old.html jinja2", "-m pip install matplotlib jinja2"),
     ],
 )
 def test_a_page_that_cannot_be_made_is_refused_first(table, capsys, monkeypatch, options, message):
     Path("old.html").write_text("old")
-    if "extra" in message:
+    if "install" in message:
         options, _, package = options.rpartition(" ")
         monkeypatch.setitem(sys.modules, package, None)
     assert command(f"fit t.csv {options}") == 1

@@ -18,6 +18,7 @@ from elmwood._cli.scoring import Guess, Matrix, guess_of, scores, trivial
 from elmwood._cli.summary import remark
 from elmwood._cli.terminal import Status, note
 from elmwood._cli.validation import FOLDS, Trial, fingerprints, repeats_are_natural
+from elmwood._extras import require
 from elmwood._files.checkpoint import Checkpoint
 from elmwood._parts.files import Files
 from elmwood._tables.dataset import Dataset
@@ -77,10 +78,9 @@ def is_streamed(source: str, scale: Scale) -> bool:
 def cluster(address: str | None) -> AbstractContextManager[Any]:
     if address is None:
         return nullcontext()
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ImportError("--scheduler needs Dask. Install elmwood's 'all' extra.") from None
+    require("--scheduler", "distributed")
+    from distributed import Client
+
     client: AbstractContextManager[Any] = Client(address)
     return client
 

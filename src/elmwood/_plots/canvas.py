@@ -8,6 +8,7 @@ from weakref import WeakSet
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._extras import require
 from elmwood._tables.account import visible
 
 # Without these, "$x$" would be set as mathematics, or be handed to LaTeX.
@@ -18,21 +19,14 @@ _DAYS = np.array(["0001-01-02", "9999-12-30"], "datetime64[D]").astype(float)
 _NAMED: WeakSet[Any] = WeakSet()
 
 
-def require(purpose: str, *packages: str) -> None:
-    for package in packages:
-        try:
-            import_module(package.lower())
-        except ModuleNotFoundError as error:
-            raise ImportError(
-                f"{purpose} needs {' and '.join(packages)}. Install elmwood's 'all' extra: "
-                "pip install '.[all]' in its folder."
-            ) from error
+def require_matplotlib() -> None:
+    require("Plotting", "matplotlib")
 
 
 def axes(ax: Any) -> Any:
     if ax is not None:
         return ax
-    require("Plotting", "Matplotlib")
+    require_matplotlib()
     return import_module("matplotlib.pyplot").subplots(layout="constrained")[1]
 
 

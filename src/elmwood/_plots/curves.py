@@ -29,7 +29,7 @@ def training_curve(model: Any, *, label: str | None = None, ax: Any = None) -> A
 
     `label` is a name for the legend, to tell apart models that are drawn on the same axes.
     """
-    canvas.require("Plotting", "Matplotlib")
+    canvas.require_matplotlib()
     encoder_of(model)
     if not has_training_curve(model):
         raise ValueError(
@@ -104,7 +104,7 @@ def score_against_alpha(
 
 
 def _parameter(model: Any, *names: str) -> str:
-    canvas.require("Plotting", "Matplotlib")
+    canvas.require_matplotlib()
     known = clone(model).get_params()
     if not (found := [name for name in names if name in known]):
         raise TypeError(f"{type(model).__name__} has no parameter {' or '.join(names)}.")

@@ -44,7 +44,7 @@ def feature_effect(
     label : str
         A name for the legend, to tell apart models that are drawn on the same axes.
     """
-    canvas.require("Plotting", "Matplotlib")
+    canvas.require_matplotlib()
     encoder = encoder_of(model)
     j = column_number(encoder, column)
     if not hasattr(model, "targets_"):

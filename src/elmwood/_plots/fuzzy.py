@@ -173,7 +173,7 @@ def _name_groups(ax: Any, classes: list[Any], sizes: Array) -> None:
 
 
 def _check(model: Any) -> None:
-    canvas.require("Plotting", "Matplotlib")
+    canvas.require_matplotlib()
     if not isinstance(model, NeuroFuzzyClassifier):
         raise TypeError(f"Only a NeuroFuzzyClassifier has rules, not {type(model).__name__}.")
     model._encoder()

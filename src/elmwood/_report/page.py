@@ -9,6 +9,7 @@ import numpy as np
 
 import elmwood
 from elmwood._arrays.backend import Array
+from elmwood._extras import require
 from elmwood._fuzzy.rules import Rule, Rules
 from elmwood._plots import canvas
 from elmwood._plots.curves import has_training_curve, training_curve
@@ -25,7 +26,7 @@ _ALL_COLUMNS_UP_TO = 60
 
 
 def require_libraries() -> None:
-    canvas.require("--report", "Matplotlib", "Jinja2")
+    require("--report", "matplotlib", "jinja2")
 
 
 def page(model: Any) -> str:

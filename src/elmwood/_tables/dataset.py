@@ -61,6 +61,9 @@ class Dataset:
         distinct = np.array([*map(int, labels)]) if are_integers else np.array(labels, dtype=object)
         return distinct.take(np.asarray(found.indices))
 
+    def __array__(self, *_: Any, **__: Any) -> NDArray[Any]:
+        raise TypeError("Give the table's parts: fit(table.X, table.y), or predict(table.X).")
+
     def __repr__(self) -> str:
         return "\n".join(
             [describe_file(len(self.X), self.reading), *describe_columns(self.reading), *self.notes]

@@ -1,6 +1,7 @@
 """The ONNX file: the graph, what it says of itself, and the check that it is the model."""
 
 import json
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from elmwood._tables.fitted import reading_of
 from elmwood._tables.names import quoted
 
 _OPSET, _ML_OPSET, _IR = 18, 3, 8
+_MOST_LISTED = 50
 _CHECKED_ROWS, _CHECKED_CELLS = 256, 2**22
 # Differences as shares of the output's scale. Between these two, they are the model's own rounding.
 _EXACT, _WRONG = 1e-4, 1e-2
@@ -72,17 +74,17 @@ def _facts(model: Any) -> dict[str, Any]:
 
 
 def _input_notes(model: Any) -> list[str]:
-    encoder, kinds = model.encoder_, model.columns_
+    encoder, kinds, listed = model.encoder_, model.columns_, partial(quoted, limit=_MOST_LISTED)
     if not encoder.categories:
-        notes = [f"Input X: float64, a row for each case, with the columns {quoted(list(kinds))}."]
+        notes = [f"Input X: float64, a row for each case, with the columns {listed(kinds)}."]
     else:
         texts = [name for name, kind in kinds.items() if kind == "category"]
         notes = [
-            f"Inputs, each of shape (rows, 1): {quoted(list(input_names(encoder)))}.",
-            f"Text goes into {quoted(texts)}, spelled as in training, and float64 into any other.",
+            f"Inputs, each of shape (rows, 1): {listed(input_names(encoder))}.",
+            f"Text goes into {listed(texts)}, spelled as in training, and float64 into any other.",
         ]
     dates = [name for name, kind in kinds.items() if kind == "date"]
-    return notes + [f"Dates are days from 1970-01-01: {quoted(dates)}."] * bool(dates)
+    return notes + [f"Dates are days from 1970-01-01: {listed(dates)}."] * bool(dates)
 
 
 def _checked(proto: onnx.ModelProto, model: Any, X: Any, output: str, method: str) -> list[str]:
