@@ -27,11 +27,13 @@ def norm(values, order, power, weights=1.0):
 def objective(model, hidden, y, weights, beta, intercept):
     """As docs/norms.md states it."""
     errors = hidden @ beta + np.ones((len(y), 1)) @ intercept - y
+    if isinstance(model, ELMClassifier) and y.shape[1] > 2:
+        errors = cp.norm(errors, 2, axis=1, keepdims=True)
     if model.loss_norm == "huber":
         parts = zip(errors.T, model.huber_threshold_, strict=True)
         loss = sum(weights @ cp.huber(column, threshold) for column, threshold in parts)
     else:
-        loss = norm(errors, model.loss_norm, model.loss_power, weights[:, None] + 0 * y)
+        loss = norm(errors, model.loss_norm, model.loss_power, weights[:, None])
     sizes = cp.norm(beta, 2, axis=1) if model.sparse_by == "node" else beta
     if model.penalty_norm == "elastic_net":
         penalty = model.l1_ratio * norm(sizes, 1, 1) + (1 - model.l1_ratio) * cp.sum_squares(beta)

@@ -22,8 +22,6 @@ _MOST_WEIGHTS = 36
 _PATIENCE = 3
 # A stronger penalty is preferred while its held-out error is within this share of the least.
 _MARGIN = 0.01
-# A count does not grow when its values do, but its softened forms do, about like this power.
-_LEAST_DEGREE = 0.25
 _LIMITS = Limits(1e-4, 30)
 
 
@@ -75,14 +73,3 @@ def strong_weight(misfit: Summed, penalty: Norm) -> float:
         if bend > 0 and (cost := penalty.total(direction * (slope / bend))) > 0:
             weights.append(float(slope**2 / bend / cost))
     return max(weights, default=1.0)
-
-
-def exchange_rate(norm: Norm, values: Array, weights: Array = 1.0) -> float:
-    """The factor by which a norm acts like the sum of squares, at values of this size.
-
-    It is the ratio of their growth when all values are stretched. For normal values that is
-    half the norm's mean curvature, by Stein's lemma.
-    """
-    squares = float((weights * values**2).sum())
-    growth = max(norm.degree, _LEAST_DEGREE) * norm.total(values, weights)
-    return growth / (2 * squares) if squares and growth else 1.0

@@ -1,16 +1,19 @@
 """The hidden outputs as a matrix for many passes, which is held only if it is small enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.linalg import squared_norms
 from elmwood._blocks.rows import Block, Index, Rows, block_rows_for
 from elmwood._nodes.layer import Layer
 
 _MOST_BYTES = 2**30
+# Fewer multiplications than this repay neither blocks nor threads.
+_SMALL_WORK = 2**24
 # Below this share of the greatest eigenvalue, a weighted Gram matrix would lose a direction.
 _WELL_CONDITIONED = 1e-8
 
@@ -27,9 +30,20 @@ class Design:
     width: int
     centre: Array
     basis: Array | None = None
+    is_held: bool = False
 
     def times(self, point: Array) -> Array:
-        return np.concatenate(self._each(lambda block: [block.x @ point], 4, list.__add__))
+        work = 4 + point.shape[1]
+        return np.concatenate(self._each(lambda block: [block.x @ point], work, list.__add__))
+
+    def pulls(self, columns: Array) -> Array:
+        """Dᵀ columns."""
+        work = 4 + columns.shape[1]
+        return self._each(lambda block: [(block.t.T @ block.x).T], work, _added, columns)[0]
+
+    def gram(self, weights: Array) -> Array:
+        """Dᵀ diag(weights) D."""
+        return self.sums(np.zeros((self.n_rows, 0)), weights)[0]
 
     def sums(self, columns: Array, weights: Array) -> tuple[Array, Array]:
         """Dᵀ diag(weights) D and Dᵀ columns."""
@@ -41,13 +55,15 @@ class Design:
         gram, products = self._each(on_block, self.width // 2, _added, columns, weights)
         return gram, products
 
-    def rotated(self) -> "Design":
+    def rotated(self, ridge: float) -> "Design":
         """Onto H's own axes if it is nearly singular, where even the faint ones keep their digits.
 
-        Only a penalty that no rotation changes may use this.
+        Only a `ridge` may use this, since no rotation changes it. A strong one has no need to.
         """
-        gram = self.sums(np.zeros((self.n_rows, 1)), np.ones(self.n_rows))[0][:-1, :-1]
-        squares, vectors = np.linalg.eigh(gram)
+        trace = self._each(lambda block: [squared_norms(block.x[:, :-1]).sum()], 4, _added)[0]
+        if ridge > _WELL_CONDITIONED * trace:
+            return self
+        squares, vectors = np.linalg.eigh(self.gram(np.ones(self.n_rows))[:-1, :-1])
         if squares[0] > _WELL_CONDITIONED * squares[-1]:
             return self
         basis = np.eye(self.width)
@@ -76,7 +92,7 @@ class Design:
             return []
 
         self._each(fill, 30, _added, np.arange(self.n_rows))
-        return Design(whole.__getitem__, self.n_rows, self.width, self.centre, self.basis)
+        return replace(self, read=whole.__getitem__, is_held=True)
 
     def _each(
         self,
@@ -85,6 +101,9 @@ class Design:
         merge: Callable[[list[Array], list[Array]], list[Array]],
         *beside: Array,
     ) -> list[Array]:
+        if self.is_held and self.n_rows * self.width * work_per_cell < _SMALL_WORK:
+            return function(Block(self.read(slice(None)), *beside))
+
         def task(blocks: Any) -> list[Array]:
             total = function(next(blocks))
             for block in blocks:

@@ -14,12 +14,12 @@ from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Rows
 from elmwood._blocks.sums import Moments
 from elmwood._nodes.layer import Layer, Machine
-from elmwood._norms.choice import cross_validated, exchange_rate
+from elmwood._norms.choice import cross_validated
 from elmwood._norms.design import design_of
 from elmwood._norms.misfit import Misfit, Rowwise, Summed
 from elmwood._norms.newton import Limits, Outcome
-from elmwood._norms.norms import Huber, Power
-from elmwood._norms.objective import Objective, is_squared
+from elmwood._norms.norms import Huber, Largest, Power, exchange_rate, is_squared
+from elmwood._norms.objective import Objective
 from elmwood._norms.outliers import Pilot, Targets, targets_of
 from elmwood._norms.powers import Curve, Powers, safe_exp, safe_log
 from elmwood._norms.problem import Problem
@@ -66,11 +66,12 @@ class Fitted:
 
 def fit_norms(rows: Rows, layer: Layer, request: Request, rng: np.random.Generator) -> Fitted:
     objective = request.objective
+    cells = rows.n_rows * rows.n_outputs * (not is_squared(objective.loss))
     squares = 8 if request.alpha is not None else 24
-    if objective.penalty.ties_outputs and not is_squared(objective.loss):
+    if objective.penalty.ties_outputs and not objective.loss.ties_outputs and cells:
         squares += 3 * rows.n_outputs
     require_memory(
-        8.0 * (squares * layer.size**2 + 16 * rows.n_rows * (not is_squared(objective.loss))),
+        8.0 * (squares * layer.size**2 + 24 * cells),
         f"This objective on {layer.size:,} nodes and {rows.n_rows:,} rows",
         "Lower n_nodes.",
     )
@@ -97,7 +98,7 @@ class _Fit:
         self.scales = request.scales / self.unit
         self.loss, self.penalty = self.loss.in_unit(self.unit), self.penalty.in_unit(self.unit)
         if isinstance(self.loss, Huber) and self.loss.threshold is None:
-            self.loss = Huber(self._threshold())
+            self.loss = replace(self.loss, threshold=self._threshold())
 
     def run(self) -> Fitted:
         request, powers = self.request, self.objective.powers
@@ -106,13 +107,20 @@ class _Fit:
         log_factor = self.objective.log_factor(self.unit)
         log_alpha = math.log(request.alpha) + log_factor if request.alpha else -math.inf
 
+        if request.alpha and not is_searched:
+            weight = safe_exp(log_alpha)
+
         def solve(problem: Problem, start: Array) -> Outcome:
             if is_searched:
                 curve = Curve(problem, powers, log_alpha, start)
                 return curve.least(safe_log(weight), self.objective.is_convex)
-            return problem.solve(safe_exp(log_alpha) if request.alpha else weight, start)
+            return problem.solve(weight, start)
 
-        problem, outcome = (self._from_moments if self.is_summed else self._from_rows)(solve)
+        if self.is_summed:
+            problem, outcome = self._from_moments(solve)
+        else:
+            problem = self._from_rows(0.0 if is_searched else weight)
+            outcome = solve(problem, self._start(problem.misfit))
         alpha = request.alpha
         if alpha is None:
             rate = powers.log_rate(*problem.totals(outcome.point))
@@ -120,9 +128,10 @@ class _Fit:
         beta, intercept = (part / self.scales for part in problem.misfit.readout(outcome.point))
         nodes = _used_nodes(self.layer, beta)
         machine = Machine(self.layer.take(nodes), beta[nodes], intercept)
-        method = "an active set" if self.is_summed and self.penalty.is_sparse else "Newton's method"
         left_out = self._left_out(problem.misfit, machine, nodes, alpha)
-        solution = Solution(machine.beta, intercept, alpha, self.dtype, method, None, left_out)
+        solution = Solution(
+            machine.beta, intercept, alpha, self.dtype, outcome.method, None, left_out
+        )
         threshold = self.loss.threshold * self.unit if isinstance(self.loss, Huber) else None
         return Fitted(machine.layer, solution, outcome.n_steps, outcome.has_converged, threshold)
 
@@ -157,19 +166,24 @@ class _Fit:
 
     def _threshold(self) -> Array:
         if self.request.are_classes:
-            # A score that is further than this from its target is on the wrong side.
-            return 0.5 * self.scales
+            return self.loss.sizes(self._boundary_errors())[0]
         return _HUBER_THRESHOLD * self._pilot.noise * self.scales
+
+    def _boundary_errors(self) -> Array:
+        """Of a row midway between two classes. The rows that matter are near there."""
+        errors = np.full((1, self.rows.n_outputs), 0.5)
+        if self.loss.ties_outputs:
+            errors[:, 2:] = 0
+        return errors * self.scales
 
     def _chosen_weight(self) -> float:
         if is_squared(self.loss):
             return self._weight_for_squares()
         if self.request.are_classes:
-            # The errors that matter are those at the boundary between classes.
-            errors = np.full_like(self._targets.values, 0.5)
+            errors = np.broadcast_to(self._boundary_errors(), self._targets.values.shape)
         else:
-            errors = self._targets.felt(self._pilot.tamed, self._pilot.errors)
-        rate = exchange_rate(self.loss, errors * self.scales, self._targets.weights)
+            errors = self._targets.felt(self._pilot.tamed, self._pilot.errors) * self.scales
+        rate = exchange_rate(self.loss, errors, self._targets.weights)
         return rate * self._weight_for_squares()
 
     def _weight_for_squares(self) -> float:
@@ -209,17 +223,23 @@ class _Fit:
                 break
         return problem, outcome
 
-    def _from_rows(self, solve: Callable[[Problem, Array], Outcome]) -> tuple[Problem, Outcome]:
+    def _from_rows(self, weight: float) -> Problem:
+        weights = self._targets.weights
+        weights = np.ones_like(weights) if isinstance(self.loss, Largest) else weights
         design = design_of(self.rows, self.layer, self.request.fit_intercept)
-        design = design.rotated() if is_squared(self.penalty) else design
+        design = design.rotated(weight / weights.mean()) if is_squared(self.penalty) else design
         level = self._targets.middle * self.scales * self.request.fit_intercept
         spread = self._targets.spread * self.scales
         targets = self._targets.values * self.scales
-        misfit = Rowwise(design, targets, self._targets.weights, self.loss, level, spread)
-        problem, start = Problem(misfit, self.penalty, self.request.limits), misfit.origin()
-        if self._is_steep:
-            start = misfit.point(self._pilot.beta, self._pilot.intercept) * self.scales
-        return problem, solve(problem, start)
+        is_pair = self.request.are_classes and self.rows.n_outputs == 2
+        is_mirrored = is_pair and self.request.fit_intercept and (targets.sum(axis=1) == 1).all()
+        misfit = Rowwise(design, targets, weights, self.loss, level, spread, is_mirrored)
+        return Problem(misfit, self.penalty, self.request.limits)
+
+    def _start(self, misfit: Misfit) -> Array:
+        if self._is_steep and isinstance(misfit, Rowwise):
+            return misfit.point(self._pilot.beta, self._pilot.intercept) * self.scales
+        return misfit.origin()
 
     def _left_out(
         self, misfit: Misfit, machine: Machine, nodes: Array, alpha: float

@@ -52,7 +52,7 @@ def group_lasso(loss: Quadratic, start: Array, slopes: Array) -> Array:
 def _ridge(loss: Quadratic, variances: Array, slopes: Array) -> _Ridge:
     nodes, beta, factors = np.flatnonzero(variances), np.zeros_like(loss.pulls), []
     for gram, own in loss.parts() if len(nodes) else ():
-        factors.append(damped_factor(square(gram, nodes) + np.diag(1 / variances[nodes])))
+        factors.append(damped_factor(square(gram, nodes), 1 / variances[nodes]))
         beta[nodes, own] = solve_cholesky(factors[-1], loss.pulls[nodes, own])
     value = (slopes[nodes] ** 2 @ variances[nodes] - np.vdot(loss.pulls, beta)) / 2
     return _Ridge(variances, nodes, factors, beta, float(value))

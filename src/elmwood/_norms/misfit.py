@@ -5,21 +5,24 @@ A `point` is (nodes + 1, outputs): β, and below it the offset from the centred 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.linalg import solve_lower
 from elmwood._blocks.sums import Moments
 from elmwood._norms.design import Design
-from elmwood._norms.norms import Norm
-from elmwood._norms.quadratic import Quadratic
+from elmwood._norms.norms import Norm, Power, exchange_rate
+from elmwood._norms.quadratic import Quadratic, damped_factor
 from elmwood._norms.smoothing import Local, Smoothing
 
 # Beyond this many spreads of y, an error must not loosen the tolerance for the other rows.
 _BULK = 10.0
 # A fit with errors this small beside the spread of y is close enough to any optimum.
 _NEGLIGIBLE = 1e-9
+_SQUARES = Power(2)
 
 
 class LocalLoss(ABC):
@@ -41,6 +44,12 @@ class LocalLoss(ABC):
 
 
 class Misfit(ABC):
+    loss: Norm
+
+    @property
+    @abstractmethod
+    def as_rows(self) -> "Rowwise": ...
+
     @abstractmethod
     def origin(self) -> Array: ...
 
@@ -67,6 +76,7 @@ class Summed(Misfit):
     totals: Array
     centre: Array
     level: Array
+    loss: Norm = _SQUARES
 
     @staticmethod
     def of(moments: Moments, scales: Array, fit_intercept: bool, mean: Any = None) -> "Summed":
@@ -98,6 +108,16 @@ class Summed(Misfit):
 
     def readout(self, point: Array) -> tuple[Array, Array]:
         return point[:-1], self.level - self.centre @ point[:-1]
+
+    @cached_property
+    def as_rows(self) -> "Rowwise":
+        """The same loss, on a row for each node and one for what no node explains."""
+        root, size = damped_factor(self.hessian / 2), len(self.hessian) + 1
+        explained = solve_lower(root, self.pulls / 2)
+        rest = np.sqrt(np.maximum(self.totals - np.square(explained).sum(axis=0), 0))
+        design = Design(np.pad(root.T, (0, 1)).__getitem__, size, size, self.centre, None, True)
+        targets, spread = np.vstack([explained, rest]), np.sqrt(self.totals / size)
+        return Rowwise(design, targets, np.ones((size, 1)), self.loss, 0 * self.level, spread)
 
 
 class _LocalSummed(LocalLoss):
@@ -138,7 +158,10 @@ class _Parabola(Local):
 
 @dataclass(frozen=True, eq=False)
 class Rowwise(Misfit):
-    """Any loss. `level` is a typical target, and `spread` a typical distance from it."""
+    """Any loss. `level` is a typical target, and `spread` a typical distance from it.
+
+    `is_mirrored` for two classes, where the best scores for one are 1 less those for the other.
+    """
 
     design: Design
     targets: Array
@@ -146,11 +169,30 @@ class Rowwise(Misfit):
     loss: Norm
     level: Array
     spread: Array
+    is_mirrored: bool = False
+
+    @property
+    def as_rows(self) -> Self:
+        return self
 
     def origin(self) -> Array:
         point = np.zeros((self.design.width, len(self.level)))
         point[-1] = self.level
         return point
+
+    @cached_property
+    def gram(self) -> Array:
+        return self.design.gram(self.weights[:, 0])
+
+    @cached_property
+    def negligible(self) -> Array:
+        """The least loss that can be told, for each output."""
+        return self.loss.totals(_NEGLIGIBLE * self.spread[None, :], self.weights.sum())
+
+    def bulk(self, errors: Array) -> Array:
+        """What a relative tolerance is taken of, for each output."""
+        held = np.minimum(abs(errors), _BULK * self.spread) if self.loss.is_robust else errors
+        return self.loss.totals(held, self.weights)
 
     def errors(self, point: Array) -> Array:
         return self.design.times(point) - self.targets
@@ -170,7 +212,17 @@ class Rowwise(Misfit):
             loss=self.loss.output(k),
             level=self.level[own],
             spread=self.spread[own],
+            is_mirrored=False,
         )
+
+    def as_squares(self, point: Array) -> Summed:
+        """The squared loss that grows as fast as this one here."""
+        rate = 2 * exchange_rate(self.loss, self.errors(point), self.weights)
+        gram, pulls = rate * self.gram, rate * self.design.pulls(self.weights * self.targets)
+        mean = gram[-1, :-1] / (gram[-1, -1] or 1)
+        hessian = gram[:-1, :-1] - np.outer(mean, gram[-1, :-1])
+        unused = 0 * self.level
+        return Summed(hessian, pulls[:-1] - np.outer(mean, pulls[-1]), unused, mean, unused)
 
     def point(self, beta: Array, intercept: Array) -> Array:
         """The inverse of `readout`."""
@@ -209,8 +261,4 @@ class _LocalRows(LocalLoss):
         return whole, self.term.aim(self.misfit.design.times(whole))
 
     def size(self) -> tuple[float, float]:
-        loss, weights, spread = self.misfit.loss, self.misfit.weights, self.misfit.spread
-        errors = abs(self.term.values)
-        bulk = np.minimum(errors, _BULK * spread) if loss.is_robust else errors
-        least = loss.total(_NEGLIGIBLE * spread[None, :], weights.sum())
-        return loss.total(bulk, weights), least
+        return float(self.misfit.bulk(self.term.values).sum()), float(self.misfit.negligible.sum())

@@ -27,6 +27,7 @@ class Outcome:
     point: Array
     n_steps: int
     has_converged: bool
+    method: str = "Newton's method"
 
 
 def minimise(

@@ -4,7 +4,7 @@ A norm of order q is handled as its q-th power, Σ w |v|^q, which adds up over t
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,15 +24,17 @@ from elmwood._norms.smoothing import (
     huber,
 )
 
-# In a loss of an order below 1, an error this small beside the spread of y counts as none.
-EXACT = 1e-6
+_MOST_ROOT_STEPS = 50
+# A count does not grow when its values do, but its softened forms do, about like this power.
+_LEAST_DEGREE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Norm(ABC):
-    """A term of the objective. One that `ties_outputs` cannot be solved an output at a time."""
+    """A term of the objective. One that `ties_outputs` is of the Euclidean length of each row."""
 
     is_sparse: ClassVar[bool] = False
+    ties_outputs: bool = field(default=False, kw_only=True)
 
     @property
     def degree(self) -> float:
@@ -43,12 +45,18 @@ class Norm(ABC):
     def is_robust(self) -> bool:
         return False
 
-    @property
-    def ties_outputs(self) -> bool:
-        return False
-
     @abstractmethod
-    def total(self, values: Array, weights: Array = 1.0) -> float: ...
+    def costs(self, sizes: Array) -> Array: ...
+
+    def sizes(self, values: Array) -> Array:
+        return np.sqrt(squared_norms(values))[:, None] if self.ties_outputs else abs(values)
+
+    def totals(self, values: Array, weights: Array = 1.0) -> Array:
+        """One for each output, or one for all if they are tied."""
+        return (weights * self.costs(self.sizes(values))).sum(axis=0)
+
+    def total(self, values: Array, weights: Array = 1.0) -> float:
+        return float(self.totals(values, weights).sum())
 
     def in_unit(self, unit: float) -> Self:
         """The same norm, over `unit ** degree`, for values that are divided by `unit`."""
@@ -61,7 +69,18 @@ class Norm(ABC):
 class Convex(Norm):
     @abstractmethod
     def near(self, values: Array) -> LocalPenalty:
-        """This norm as a penalty."""
+        """This norm as a penalty, for Newton's method."""
+
+    @abstractmethod
+    def _shrunk(self, sizes: Array, step: float) -> Array: ...
+
+    def proximal(self, values: Array, step: float) -> Array:
+        """The v that minimises step total(v) + ½ ‖v - values‖²."""
+        sizes = self.sizes(values)
+        shrunk = self._shrunk(sizes, step)
+        if self.ties_outputs:
+            return values * (shrunk / np.maximum(sizes, 1e-300))
+        return np.copysign(shrunk, values)
 
 
 class Smooth(Convex):
@@ -85,21 +104,45 @@ class Power(Smooth):
     def is_robust(self) -> bool:
         return self.order < 2
 
-    def total(self, values: Array, weights: Array = 1.0) -> float:
-        return float((weights * abs(values) ** self.order).sum())
+    def costs(self, sizes: Array) -> Array:
+        return sizes**self.order
 
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return (LowPower if self.order < 2 else HighPower)(values, weights, self.order)
+
+    def _shrunk(self, sizes: Array, step: float) -> Array:
+        if self.order == 1:
+            return np.maximum(sizes - step, 0)
+        if self.order == 2:
+            return sizes / (1 + 2 * step)
+        # Newton's method on the logarithms in v + step order v^power = size, from above.
+        power, shift, goal = self.order - 1, np.log(step * self.order), np.log(sizes + 1e-300)
+        logs = np.minimum(goal, (goal - shift) / power)
+        for _ in range(_MOST_ROOT_STEPS):
+            own, pushed = np.exp(logs - goal), np.exp(shift + power * logs - goal)
+            logs -= (change := np.log(own + pushed) * (own + pushed) / (own + power * pushed))
+            if not change.max() > 1e-5:
+                break
+        return np.exp(logs)
 
 
 class Largest(Smooth):
     """The sum of each output's max |v|. Repeating a row changes nothing, so neither do weights."""
 
-    def total(self, values: Array, weights: Array = 1.0) -> float:
-        return float(abs(values).max(axis=0).sum())
+    def costs(self, sizes: Array) -> Array:
+        return sizes
+
+    def totals(self, values: Array, weights: Array = 1.0) -> Array:
+        return self.sizes(values).max(axis=0)
 
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return Barrier(values)
+
+    def _shrunk(self, sizes: Array, step: float) -> Array:
+        """Cut off at the level above which the sizes add up to `step`."""
+        sums = np.sort(sizes, axis=0)[::-1].cumsum(axis=0)
+        levels = (sums - step) / np.arange(1, len(sizes) + 1)[:, None]
+        return np.minimum(sizes, levels.max(axis=0, initial=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +159,8 @@ class Huber(Smooth):
     def is_robust(self) -> bool:
         return True
 
-    def total(self, values: Array, weights: Array = 1.0) -> float:
-        return float((weights * huber(values, self.threshold)).sum())
+    def costs(self, sizes: Array) -> Array:
+        return huber(sizes, self.threshold)
 
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return Joined(values, weights, self.threshold)
@@ -128,6 +171,9 @@ class Huber(Smooth):
     def output(self, k: int) -> Self:
         return replace(self, threshold=self.threshold[k : k + 1])
 
+    def _shrunk(self, sizes: Array, step: float) -> Array:
+        return np.maximum(sizes / (1 + 2 * step), sizes - 2 * step * self.threshold)
+
 
 @dataclass(frozen=True, eq=False)
 class Sparse(Convex):
@@ -136,22 +182,18 @@ class Sparse(Convex):
     is_sparse: ClassVar[bool] = True
     slopes: Any = 1.0
     ridge: float = 0.0
-    by_node: bool = False
 
-    @property
-    def ties_outputs(self) -> bool:
-        return self.by_node
-
-    def total(self, values: Array, weights: Array = 1.0) -> float:
-        sizes = sizes_of(values, self.by_node)
-        straight = (np.where(sizes > 0, self.slopes, 0) * sizes).sum()
-        return float(straight + self.ridge * np.vdot(values, values))
+    def costs(self, sizes: Array) -> Array:
+        return (np.where(sizes > 0, self.slopes, 0) + self.ridge * sizes) * sizes
 
     def near(self, values: Array) -> LocalPenalty:
         return _Exact(values, self)
 
     def in_unit(self, unit: float) -> Self:
         return replace(self, ridge=self.ridge * unit)
+
+    def _shrunk(self, sizes: Array, step: float) -> Array:
+        return np.maximum(sizes - step * self.slopes, 0) / (1 + 2 * step * self.ridge)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +202,6 @@ class Concave(Norm):
 
     is_sparse: ClassVar[bool] = True
     order: float
-    by_node: bool = False
     zero: float = 0.0
 
     @property
@@ -171,29 +212,33 @@ class Concave(Norm):
     def is_robust(self) -> bool:
         return True
 
-    @property
-    def ties_outputs(self) -> bool:
-        return self.by_node
-
-    def total(self, values: Array, weights: Array = 1.0) -> float:
-        return float((weights * self.costs(sizes_of(values, self.by_node))).sum())
-
     def costs(self, sizes: Array) -> Array:
         return np.where(sizes > self.zero, sizes**self.order, 0)
 
     def tangent(self, values: Array) -> Sparse:
         """The lasso that touches this penalty here, and lies above it elsewhere."""
-        sizes = sizes_of(values, self.by_node)
+        sizes = self.sizes(values)
         slopes = self.order * np.where(sizes > 0, sizes, 1) ** (self.order - 1)
-        return Sparse(np.where(sizes > 0, slopes, np.inf), 0.0, self.by_node)
+        return Sparse(np.where(sizes > 0, slopes, np.inf), ties_outputs=self.ties_outputs)
 
-    def softened_slopes(self, values: Array, width: float) -> Array:
+    def softened_slopes(self, sizes: Array, width: float) -> Array:
         """Of (|v| + width)^order, or of |v| / (|v| + width) for the order 0."""
-        return (self.order or width) * (abs(values) + width) ** (self.order - 1 - (not self.order))
+        return (self.order or width) * (sizes + width) ** (self.order - 1 - (not self.order))
 
 
-def sizes_of(values: Array, by_node: bool) -> Array:
-    return np.sqrt(squared_norms(values))[:, None] if by_node else abs(values)
+def is_squared(norm: Norm) -> bool:
+    return isinstance(norm, Power) and norm.order == 2
+
+
+def exchange_rate(norm: Norm, values: Array, weights: Array = 1.0) -> float:
+    """The factor by which a norm acts like the sum of squares, at values of this size.
+
+    It is the ratio of their growth when all values are stretched. For normal values that is
+    half the norm's mean curvature, by Stein's lemma.
+    """
+    squares = float((weights * values**2).sum())
+    growth = max(norm.degree, _LEAST_DEGREE) * norm.total(values, weights)
+    return growth / (2 * squares) if squares and growth else 1.0
 
 
 class _Exact(LocalPenalty):
@@ -216,7 +261,7 @@ class _Exact(LocalPenalty):
             grams = [gram + ridge * np.eye(len(gram)) for gram in loss.grams]
             loss = Quadratic(grams, loss.pulls - ridge * beta)
         slopes = np.broadcast_to(weight * self.norm.slopes, beta.shape)
-        if self.norm.by_node and slopes[np.isfinite(slopes)].any():
+        if self.norm.ties_outputs and slopes[np.isfinite(slopes)].any():
             return group_lasso(loss, beta, slopes[:, 0]) - beta
         change = np.zeros_like(beta)
         for k in range(beta.shape[1]):

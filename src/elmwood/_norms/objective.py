@@ -1,14 +1,17 @@
 """The general objective, from the parameters that name it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from elmwood._norms.norms import EXACT, Concave, Huber, Largest, Norm, Power, Sparse
+from elmwood._norms.norms import Concave, Huber, Largest, Norm, Power, Sparse
 from elmwood._norms.powers import Powers
 
 MOST_ORDER = 100
+# In a loss of an order below 1, an error this small beside the spread of y counts as none.
+_EXACT = 1e-6
+_EXACT_FOR_CLASSES = 1e-3
 
 
 @dataclass(frozen=True)
@@ -30,22 +33,21 @@ class Objective:
         return degree * math.log(unit)
 
 
-def is_squared(norm: Norm) -> bool:
-    return isinstance(norm, Power) and norm.order == 2
-
-
-def loss_named(order: float | str, threshold: float | None, n_outputs: int) -> Norm:
+def loss_named(order: float | str, threshold: float | None, n_outputs: int, by_row: bool) -> Norm:
     if order == "huber":
-        return Huber(None if threshold is None else np.full(n_outputs, float(threshold)))
-    return Concave(float(order), zero=EXACT) if float(order) < 1 else _convex(float(order))
+        thresholds = np.full(1 if by_row else n_outputs, threshold)
+        return Huber(None if threshold is None else thresholds, ties_outputs=by_row)
+    if float(order) < 1:
+        return Concave(float(order), _EXACT_FOR_CLASSES if by_row else _EXACT, ties_outputs=by_row)
+    return replace(_convex(float(order)), ties_outputs=by_row and order != 2)
 
 
 def penalty_named(order: float | str, l1_ratio: float, by_node: bool) -> Norm:
     if order == "elastic_net":
-        return Sparse(float(l1_ratio), 1 - float(l1_ratio), by_node)
+        return Sparse(float(l1_ratio), 1 - float(l1_ratio), ties_outputs=by_node)
     if float(order) > 1:
         return _convex(float(order))
-    return Sparse(by_node=by_node) if order == 1 else Concave(float(order), by_node)
+    return replace(Sparse() if order == 1 else Concave(float(order)), ties_outputs=by_node)
 
 
 def exponent(power: float | str, norm: Norm) -> float:

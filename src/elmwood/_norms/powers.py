@@ -68,7 +68,7 @@ class Curve:
                 break
         points = (outcome.point, self.problem.misfit.origin())
         n_steps = sum(each.n_steps for each in self.found.values())
-        return Outcome(min(points, key=self._value), n_steps, outcome.has_converged)
+        return replace(outcome, point=min(points, key=self._value), n_steps=n_steps)
 
     def _close_in(self, place: float) -> None:
         jump = _DECADE

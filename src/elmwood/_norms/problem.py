@@ -5,15 +5,20 @@ touch it at the present point, and keeps a point only if the true objective fall
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._norms.misfit import Misfit, Rowwise
+from elmwood._arrays.threads import Team
+from elmwood._norms.misfit import Misfit, Rowwise, Summed
 from elmwood._norms.newton import Limits, Outcome, minimise
-from elmwood._norms.norms import Concave, Convex, Norm, Power, Sparse
-from elmwood._norms.stepwise import stepwise
+from elmwood._norms.norms import Concave, Convex, Norm, Power, Sparse, exchange_rate
+from elmwood._norms.splitting import split
 
+_SWEEPS_A_STEP = 25
+# With less time than for this many sweeps, splitting would seldom finish before Newton's method.
+_FEWEST_SWEEPS = 100
 _ROUNDS = 6
 _NARROWING = 0.3
 _MOST_TANGENTS = 20
@@ -35,28 +40,73 @@ class Problem:
         return self.misfit.total(point), self.penalty.total(point[:-1])
 
     def solve(self, weight: float, start: Array) -> Outcome:
-        n_outputs = start.shape[1]
-        if n_outputs > 1 and not self.penalty.ties_outputs:
-            each = [
-                replace(self, misfit=self.misfit.output(k)).solve(weight, start[:, k : k + 1])
-                for k in range(n_outputs)
-            ]
-            return Outcome(
-                np.hstack([outcome.point for outcome in each]),
-                max(outcome.n_steps for outcome in each),
-                all(outcome.has_converged for outcome in each),
-            )
+        """Splitting has the first try where it may be faster, and Newton's method does the rest."""
+        misfit, penalty, limits = self.misfit, self.penalty, self.limits
+        if isinstance(misfit, Rowwise) and misfit.is_mirrored and not penalty.ties_outputs:
+            second = replace(self, misfit=misfit.output(1)).solve(weight, start[:, 1:])
+            point = second.point * [-1, 1]
+            point[-1, 0] += 1
+            return replace(second, point=point)
+        is_done = np.zeros(1 if self._ties_outputs else start.shape[1], bool)
+        if isinstance(penalty, Convex) and (most := self._most_sweeps()):
+            found = split(misfit.as_rows, penalty, weight, start, limits.tolerance, most)
+            start, is_done = found.point, found.is_done
+            if is_done.all() or misfit.loss.ties_outputs:
+                n_steps = -(-found.n_sweeps // _SWEEPS_A_STEP)
+                return Outcome(start, n_steps, bool(is_done.all()), "splitting")
+        if len(is_done) == 1:
+            return self._whole(weight, start)
+        return self._apart(weight, start, np.flatnonzero(~is_done))
+
+    @property
+    def _ties_outputs(self) -> bool:
+        return self.misfit.loss.ties_outputs or self.penalty.ties_outputs
+
+    def _most_sweeps(self) -> int:
+        """As many as cost about the same as Newton's method, which cannot take a tied loss."""
+        misfit, most = self.misfit, _SWEEPS_A_STEP * self.limits.most_steps
+        width, n_outputs = misfit.origin().shape
+        if isinstance(misfit.loss, Concave):
+            return 0
+        if misfit.loss.ties_outputs:
+            return most
+        # Splitting is slow to give many digits, or to beat an active set that is near its end.
+        if self.limits.tolerance <= _TOLERANCE_FOR_ZEROS:
+            return 0
+        if isinstance(self.penalty, Sparse):
+            is_tangent = np.ndim(self.penalty.slopes) > 0
+            if is_tangent or (isinstance(misfit, Summed) and not self._ties_outputs):
+                return 0
+        # Reading H takes as long as ten outputs' products with it, and making it anew far longer.
+        reading = 100 if isinstance(misfit, Rowwise) and not misfit.design.is_held else 10
+        sweeps = 4 * width * n_outputs // (n_outputs + reading)
+        return min(sweeps, most) if sweeps >= _FEWEST_SWEEPS else 0
+
+    def _whole(self, weight: float, start: Array) -> Outcome:
         if not self.misfit.total(origin := self.misfit.origin()):
             return Outcome(origin, 1, True)
-        if isinstance(self.penalty, Convex) and _concave_loss(self.misfit) is None:
-            return minimise(self.misfit, self.penalty, weight, start, self.limits)
-        return _Search(self, weight).run(start)
+        if isinstance(self.penalty, Concave) or isinstance(self.misfit.loss, Concave):
+            return _Search(self, weight).run(start)
+        assert isinstance(self.penalty, Convex)
+        return minimise(self.misfit, self.penalty, weight, start, self.limits)
 
+    def _apart(self, weight: float, start: Array, outputs: Array) -> Outcome:
+        """Solve these outputs, each on its own."""
+        point = start.copy()
 
-def _concave_loss(misfit: Misfit) -> tuple[Rowwise, Concave] | None:
-    if isinstance(misfit, Rowwise) and isinstance(misfit.loss, Concave):
-        return misfit, misfit.loss
-    return None
+        def solve(share: slice) -> list[Outcome]:
+            with np.errstate(all="ignore"):
+                problems = (
+                    (replace(self, misfit=self.misfit.output(k)), k) for k in outputs[share]
+                )
+                return [each._whole(weight, start[:, [k]]) for each, k in problems]
+
+        with Team() as team:
+            parts = team.map(solve, len(outputs), len(outputs) * len(start) ** 3 / 50)
+        each = [outcome for part in parts for outcome in part]
+        point[:, outputs] = np.hstack([outcome.point for outcome in each])
+        n_steps = max(outcome.n_steps for outcome in each)
+        return Outcome(point, n_steps, all(outcome.has_converged for outcome in each))
 
 
 class _Search:
@@ -64,27 +114,29 @@ class _Search:
         self.problem, self.weight, self.limits = problem, weight, problem.limits
         self.n_steps, self.least = 0, np.inf
         self.misfit = problem.misfit
-        if concave := _concave_loss(problem.misfit):
-            self.misfit = replace(concave[0], loss=Power(1))
+        if isinstance(loss := problem.misfit.loss, Concave):
+            straight = Power(1, ties_outputs=loss.ties_outputs)
+            self.misfit = replace(problem.misfit.as_rows, loss=straight)
+        if isinstance(loss, Concave) and not loss.ties_outputs:
             tolerance = min(self.limits.tolerance, _TOLERANCE_FOR_ZEROS)
             self.limits = replace(self.limits, tolerance=tolerance)
 
     def run(self, start: Array) -> Outcome:
-        penalty = self.problem.penalty
-        convex = penalty if isinstance(penalty, Convex) else Sparse(by_node=penalty.ties_outputs)
+        loss, penalty = self.problem.misfit.loss, self.problem.penalty
+        straight = Sparse(ties_outputs=penalty.ties_outputs)
+        convex = penalty if isinstance(penalty, Convex) else straight
         self.best = Outcome(start, 0, False)
         if self.problem.is_on_path and isinstance(penalty, Concave):
             self._step(penalty, start, is_afresh=False)
             return self.best
-        point = self._solve(convex, start)
-        concave, width = _concave_loss(self.problem.misfit), 0.0
-        for _ in range(_ROUNDS if concave else 1):
-            if concave:
-                rows, loss = concave
-                errors = rows.errors(point)
-                width = _NARROWING * width or float(np.median(abs(errors)) + loss.zero)
-                weights = rows.weights * loss.softened_slopes(errors, width)
-                self.misfit = replace(rows, loss=Power(1), weights=weights)
+        point, width = self._solve(convex, start), 0.0
+        for _ in range(_ROUNDS if isinstance(loss, Concave) else 1):
+            if isinstance(loss, Concave):
+                rows = self.problem.misfit.as_rows
+                sizes = loss.sizes(rows.errors(point))
+                width = _NARROWING * width or float(np.median(sizes) + loss.zero)
+                weights = rows.weights * loss.softened_slopes(sizes, width)
+                self.misfit = replace(rows, loss=self.misfit.loss, weights=weights)
             if isinstance(penalty, Concave):
                 self._select(penalty)
                 point = self.best.point
@@ -105,9 +157,22 @@ class _Search:
                 return
 
     def _step(self, penalty: Concave, point: Array, *, is_afresh: bool) -> None:
-        loss, beta = self.misfit.near(point), point[:-1]
-        kept = np.flatnonzero(beta.any(axis=1) & (not is_afresh))
-        change = stepwise(loss.quadratic(), beta, kept, penalty, self.weight) - beta
+        from elmwood._norms.stepwise import stepwise
+
+        misfit, beta = self.misfit, point[:-1]
+        loss = (misfit.as_rows.as_squares(point) if misfit.loss.ties_outputs else misfit).near(
+            point
+        )
+        quadratic, change = loss.quadratic(), -beta
+        gram = np.ascontiguousarray(reduce(np.add, quadratic.grams) / len(quadratic.grams))
+        pulls = quadratic.pulls + gram @ beta
+        for own in np.arange(beta.shape[1]).reshape(
+            1 if penalty.ties_outputs else beta.shape[1], -1
+        ):
+            kept = np.flatnonzero(beta[:, own].any(axis=1) & (not is_afresh))
+            change[:, own] += stepwise(
+                gram, pulls.T[own].copy(), kept, penalty.order, self.weight
+            ).T
         self._slide(penalty, point + loss.aim(change)[0])
 
     def _slide(self, penalty: Concave, point: Array) -> None:
@@ -118,7 +183,7 @@ class _Search:
                 return
 
     def _solve(self, penalty: Convex, start: Array) -> Array:
-        outcome = minimise(self.misfit, penalty, self.weight, start, self.limits)
+        outcome = Problem(self.misfit, penalty, self.limits).solve(self.weight, start)
         self.n_steps += outcome.n_steps
         if (value := self._value(outcome.point)) < self.least:
             self.best, self.least = outcome, value

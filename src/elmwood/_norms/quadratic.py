@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.blas import dtrsv
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky
 
-_LEAST_DAMPING = 1e-13
+LEAST_DAMPING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,14 @@ def square(gram: Array, nodes: Array) -> Array:
     return gram.take(nodes, axis=0).take(nodes, axis=1)
 
 
-def damped_factor(gram: Array) -> Array:
-    """A Cholesky factor, after the least rise of the diagonal that allows one.
+def damped_factor(gram: Array, shift: Array = 0.0) -> Array:
+    """The Cholesky factor of gram + diag(shift), after the least further rise that allows one.
 
     That shortens Newton's step where nodes are alike, but does not move the optimum.
     """
-    if not np.isfinite(diagonal := np.abs(gram.diagonal())).all():
+    if not np.isfinite(diagonal := np.abs(gram.diagonal() + shift)).all():
         raise FloatingPointError
-    damping = _LEAST_DAMPING * (diagonal + 1e-20 * diagonal.max(initial=0)) + 1e-300
-    while (factor := cholesky(gram, damping)) is None:
+    damping = LEAST_DAMPING * (diagonal + 1e-20 * diagonal.max(initial=0)) + 1e-300
+    while (factor := cholesky(gram, shift + damping)) is None:
         damping *= 100
     return factor
-
-
-def solved(factor: Array, right: Array) -> Array:
-    """(L Lᵀ)⁻¹ right for one vector, at a tenth of the overhead of the general routine."""
-    return dtrsv(factor, dtrsv(factor, right, lower=1), lower=1, trans=1, overwrite_x=1)

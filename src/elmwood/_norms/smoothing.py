@@ -78,10 +78,11 @@ class Smoothing(LocalPenalty):
         if len(parts) < change.shape[1]:
             parts = Quadratic(loss.grams * change.shape[1], change).parts()
         for k, (gram, own) in enumerate(parts):
-            hessian = gram + np.diag(weight * model.curvature[:, k])
+            hessian = gram
             if model.coupling is not None:
-                hessian -= np.outer(weight * model.coupling[:, k], model.coupling[:, k])
-            change[:, own] = solve_cholesky(damped_factor(hessian), change[:, own])
+                hessian = gram - np.outer(weight * model.coupling[:, k], model.coupling[:, k])
+            factor = damped_factor(hessian, weight * model.curvature[:, k])
+            change[:, own] = solve_cholesky(factor, change[:, own])
         return change
 
     @abstractmethod
