@@ -50,11 +50,57 @@ def read(tmp_path):
         ("PASSENGERID", range(1, 41), "ignored"),
         ("", range(40), "ignored"),
         ("paid", range(100, 900, 20), "number"),
-        ("store_id", [1, 2, 3, 4] * 10, "number"),
+        ("store_id", [1, 2, 3, 4] * 10, "category"),
+        ("lines of code", [10, 20, 35, 47] * 10, "number"),
+        ("Id", [0.1, 0.2, 0.35, 0.4] * 10, "number"),
+        ("ZipCode", [98101, 98052] * 20, "category"),
+        ("PLZ", [*range(100, 108)] * 5, "category"),
+        ("zip", [*range(98101, 98111)] * 4 + ["98052-6399"], "category"),
+        ("x", ["80331", "20095"] * 150 + ["01067"], "category"),
+        ("account", [f"{k * 7:06}" for k in range(40)], "ignored"),
+        ("x", [f"0{7912345 + 99991 * k**2}" for k in range(40)], "ignored"),
+        ("x", [f"{k % 12 + 1:02}" for k in range(40)], "number"),
+        ("x", [*range(0, 4000, 100), "012"], "number"),
+        ("dep_time", [f"{k % 24:02}{k:02}" for k in range(40)], "number"),
+        ("Order Date", range(45300, 45340), "date"),
+        ("dateOfBirth", range(15000, 39000, 600), "date"),
+        ("created_at", [45300.25, 45301.5, ""] * 10, "date"),
+        ("date", range(20240101, 20240131), "date"),
+        ("date", [*range(45300, 45340), "31/01/2024"], "date"),
+        ("x", [*(f"{day}/01/2024" for day in range(1, 30)), 45322], "date"),
+        ("date", range(19700, 19740), "number"),
+        ("date", range(1980, 2020), "number"),
+        ("sales to date", range(45300, 45340), "number"),
+        ("x", range(45300, 45340), "number"),
     ],
 )
 def test_kinds(read, name, cells, kind):
     assert read({name: list(cells)}).reading.columns[0].kind == kind
+
+
+def test_serial_days_and_written_dates_stand_in_for_each_other(read):
+    written, serials = ["2024-01-31 12:00", "1999-12-31"] * 5, [45322.5, 36525] * 5
+    expected = [datetime.datetime.fromisoformat(cell) for cell in written]
+    for first, later in ((written, serials), (serials, written)):
+        data = read({"date": first})
+        assert data.X["date"].to_pylist() == expected
+        assert read({"date": later}, like=data).X["date"].to_pylist() == expected
+    assert read({"x": serials}, date="x").X["x"].to_pylist() == expected
+    with pytest.raises(ValueError, match="'19753' is not a date"):
+        read({"date": [19753]}, like=read({"date": written}))
+
+
+def test_codes_keep_their_zeros_and_are_found_without_them(read):
+    data = read({"area": ["01067", "80331"] * 10})
+    assert data.X["area"].to_pylist()[:2] == ["01067", "80331"]
+    later = read({"area": ["1067", "1067.0", "1068"]}, like=data)
+    assert later.X["area"].to_pylist() == ["01067", "01067", "1068"]
+    assert read({"area": ["01067", "80331"] * 10}, number="area").X["area"][0].as_py() == 1067
+
+
+def test_records_that_pad_every_number_hold_amounts(tmp_path):
+    (tmp_path / "t").write_text("".join(f"{k:03} {k * k:04} {k % 2}\n" for k in range(5, 40)))
+    assert read_table(tmp_path / "t").X.to_pylist()[0] == {"column1": 5, "column2": 25}
 
 
 def test_a_long_column_of_identifiers_is_told_from_one_that_repeats(read):

@@ -44,12 +44,22 @@ def learn_categories(name: str, text: Text, exact: bool) -> Column:
     return Column(name, "category", remark, categories=categories, exact=exact)
 
 
+def _unpadded(spelling: str) -> str:
+    return re.sub(r"^0+(?=\d)", "", spelling)
+
+
 def respell(column: Column, text: Text) -> pa.ChunkedArray:
     """Each cell's category, as a dictionary. Cells of no known category stay as they are."""
     spellings = text.spellings.to_pylist()
     if not column.exact and (others := set(spellings).difference(column.categories, [None])):
         known = {identity(category): category for category in column.categories}
-        spellings = [
-            known.get(identity(cell), cell) if cell in others else cell for cell in spellings
-        ]
+        # A spreadsheet drops the leading zeros of codes.
+        numbers = {identity(_unpadded(category)): category for category in column.categories}
+        if len(numbers) < len(known) or not all(map(str.isdigit, column.categories)):
+            numbers = {}
+        respelled = {
+            cell: known.get(identity(cell)) or numbers.get(identity(_unpadded(cell)), cell)
+            for cell in others
+        }
+        spellings = [respelled.get(cell, cell) for cell in spellings]
     return text.rows(pc.dictionary_encode(pa.array(spellings, pa.string())))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -46,7 +47,7 @@ def _simplified(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def parser(kind: str, unit: str = "") -> Callable[[pa.Array, bool], pa.Array]:
-    return parse_dates if kind == "date" else lambda text, comma: parse_numbers(text, comma, unit)
+    return partial(parse_dates if kind == "date" else parse_numbers, unit=unit)
 
 
 class Converter:

@@ -1,6 +1,7 @@
 """Dates as people write them, as timestamps in UTC."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 TIMESTAMP = pa.timestamp("us")
+SERIAL = "serial days"
+_SERIAL_OF_1970 = 25569
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
@@ -21,8 +24,11 @@ _DATE = (
 )
 
 
-def parse_dates(text: pa.Array, day_first: bool) -> pa.Array:
-    """Timestamps, with nulls where a cell is no date. `day_first` settles 01/02/2024 alone."""
+def parse_dates(text: pa.Array, day_first: bool, unit: str = "") -> pa.Array:
+    """Timestamps, with nulls where a cell is no date. `day_first` settles 01/02/2024 alone.
+
+    Numbers count as serial days if they are recent, or else if the `unit` is `SERIAL`.
+    """
     with suppress(pa.ArrowInvalid):
         text[:50].cast(TIMESTAMP)
         return text.cast(TIMESTAMP)
@@ -30,9 +36,30 @@ def parse_dates(text: pa.Array, day_first: bool) -> pa.Array:
     lower = pc.replace_substring_regex(lower, r"^((?:19|20)\d\d-\d\d)$", r"\1-01")
     lower = pc.replace_substring_regex(lower, r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
     parts = pc.extract_regex(lower, _DATE)
+    days = _serial_days(text)
+    is_serial = np.isfinite(days) if unit == SERIAL else _are_recent(days)
+    seconds = np.rint(86400 * np.nan_to_num(days - _SERIAL_OF_1970)).astype(np.int64)
+    serials = pa.array(seconds * 10**6, TIMESTAMP, mask=~is_serial)
     if parts.null_count == len(parts):
-        return pa.nulls(len(text), TIMESTAMP)
-    return _assemble(dict(zip(parts.type.names, parts.flatten(), strict=True)), day_first)
+        return serials
+    named = dict(zip(parts.type.names, parts.flatten(), strict=True))
+    return pc.coalesce(serials, _assemble(named, day_first))
+
+
+def are_serials(text: pa.Array) -> bool:
+    """Whether these are a spreadsheet's counts of days, of which the latest is recent."""
+    return bool(_are_recent(_serial_days(text).max()))
+
+
+def _serial_days(text: pa.Array) -> NDArray[np.float64]:
+    """NaN for other cells. With four digits, a number could be a year."""
+    days = pc.if_else(pc.match_substring_regex(text, r"^[1-9]\d{4}([.,]\d+)?$"), text, None)
+    return np.asarray(pc.replace_substring(days, ",", ".").cast(pa.float64()), dtype=float)
+
+
+def _are_recent(days: Any) -> Any:
+    """From 1982 to 2050. Counts from 1960 or 1970, as other programs write, stay below this."""
+    return (days >= 30_000) & (days < 55_000)
 
 
 def _assemble(parts: dict[str, pa.Array], day_first: bool) -> pa.Array:

@@ -93,6 +93,8 @@ def _is_as_before(head: bytes, earlier: Reading) -> bool:
 
 
 def _detect(head: bytes, separator: str | None, usual: str) -> Dialect:
+    if separator and b"'" not in head and b"\\" not in head:  # nothing is left to detect
+        return Dialect(separator)
     from clevercsv import Detector
 
     lines = [line.decode().replace("\0", "") for line in head.splitlines()]

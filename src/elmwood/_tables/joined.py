@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from elmwood._tables import names
 from elmwood._tables.chunks import is_parquet
+from elmwood._tables.digits import is_telling
 from elmwood._tables.files import File, Notes
-from elmwood._tables.meaning import may_identify
 from elmwood._tables.options import Layout
 from elmwood._tables.reading import Reading
 from elmwood._tables.sheet import Sheet
@@ -51,9 +51,7 @@ class Joined(Sheet):
         joined = Joined(**vars(replace(sheet, notes=[], empty=[], is_part=False)), files=files)
         most = min(max(_SAMPLE_CELLS // len(sheet.names), _SAMPLE_ROWS[0]), _SAMPLE_ROWS[1])
         stored = sheet.load([]).schema if skims and is_parquet(first.path) else []
-        floats = {
-            f.name for f in stored if pa.types.is_floating(f.type) and not may_identify(f.name)
-        }
+        floats = {f.name for f in stored if pa.types.is_floating(f.type) and not is_telling(f.name)}
 
         def load(spelled: Collection[str]) -> pa.Table:
             notes, rows = Notes(), _Rows(most if is_sample else None, set(spelled))

@@ -9,16 +9,13 @@ import pyarrow.compute as pc
 
 from elmwood._tables.categories import learn_categories
 from elmwood._tables.convert import Converter, is_numeric, is_text, parser
-from elmwood._tables.dates import TIMESTAMP
+from elmwood._tables.dates import SERIAL, TIMESTAMP, are_serials
+from elmwood._tables.digits import names_dates, names_postcodes
 from elmwood._tables.names import quoted
 from elmwood._tables.numbers import GAPS, common_unit
 from elmwood._tables.reading import Column
 from elmwood._tables.text import Text
 
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|#|no\.?|nr\.?|idx|index|row[\W_]?(names?|num(ber)?|id)?"
-    r"|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)"
-)
 _SAMPLE = 2**15
 _CLASS_NAME = re.compile(r"(?i)(.*[\W_])?(class|label|category|digit)")
 
@@ -30,9 +27,14 @@ def meaning_of(converter: Converter, name: str, kind: str | None, is_target: boo
         return Column(name, "ignored", "as asked")
     if not (is_text(cells) or is_numeric(cells) or cells.type == TIMESTAMP):
         return Column(name, "ignored", f"holds values of type {cells.type}")
+    may_be_dates = kind == "date" or (not (kind or is_target) and names_dates(name))
     if kind in ("category", "exact"):
         exact = kind == "exact"
         column = learn_categories(name, converter.text(name).trimmed(gaps, exact), exact)
+    elif may_be_dates and (dates := _dates_in_digits(converter, name)):
+        column = dates
+    elif is_text(cells) and not (kind or is_target) and names_postcodes(name):
+        return codes_of(converter, name, "postcodes, by its name; --number reads amounts")
     elif is_text(cells):
         if not kind and (column := _by_sample(name, cells, gaps)).kind == "ignored":
             return column
@@ -43,6 +45,26 @@ def meaning_of(converter: Converter, name: str, kind: str | None, is_target: boo
         column = Column(name, kind or ("number" if is_numeric(cells) else "date"))
     column.gaps += gaps
     return column
+
+
+def codes_of(converter: Converter, name: str, remark: str) -> Column:
+    """Codes in digits are read as codes in letters are."""
+    gaps = list(converter.layout.missing)
+    column = _words_column(name, converter.text(name).trimmed(gaps), remark)
+    return replace(column, gaps=gaps)
+
+
+def _dates_in_digits(converter: Converter, name: str) -> Column | None:
+    """The column, if it holds dates of which some are like 20240131 or a spreadsheet's 45322."""
+    if converter.cells[name].type == TIMESTAMP:
+        return None
+    text = converter.text(name).trimmed(converter.layout.missing).without(GAPS, any_case=True)
+    is_digits = pc.match_substring_regex(text.spellings, r"^\d+([.,]\d+)?$")
+    if not len(digits := text.spellings.filter(is_digits)):
+        return None
+    unit = SERIAL * are_serials(digits)
+    column = Column(name, "date", "in a spreadsheet's serial days" * bool(unit), unit)
+    return None if len(_strays(column, text.spellings)) else column
 
 
 def _by_sample(name: str, cells: pa.ChunkedArray, gaps: list[str]) -> Column:
@@ -84,6 +106,10 @@ def _text_column(name: str, text: Text, kind: str | None, is_target: bool) -> Co
         if column.gaps:
             column.remark = f"{quoted(column.gaps, 3)} read as a gap ({n_strays:,} cells)"
         return column
+    return _words_column(name, text, remark)
+
+
+def _words_column(name: str, text: Text, remark: str) -> Column:
     _, counts = text.tally()
     # The share of cells seen once estimates how often a new row would hold an unknown value.
     if len(counts) >= 10 and 2 * np.sum(counts == 1) > counts.sum():
@@ -106,29 +132,6 @@ def _are_few(strays: pa.Array, sample: pa.Array) -> bool:
     """Whether most cells are values, or all but a word or two that stand for gaps."""
     words = len(pc.unique(strays))
     return 2 * len(strays) < len(sample) or (words <= 2 and len(pc.unique(sample)) - words > 10)
-
-
-def may_identify(name: str) -> bool:
-    """Whether `identifier_remark` may find something under this name, so the values matter."""
-    return bool(_IDENTIFIER.fullmatch(name)) or name == "column1" or name.lower().endswith("id")
-
-
-def identifier_remark(name: str, values: pa.ChunkedArray, nameless_first: bool) -> str:
-    """Why a column of numbers is an identifier, or "" if it is a measurement."""
-    named = _IDENTIFIER.fullmatch(name) is not None
-    may_count = nameless_first or name.lower().endswith("id")  # PASSENGERID, but also "paid"
-    if not (named or may_count) or len(values) < 3 or values.null_count:
-        return ""
-    numbers = np.asarray(values, dtype=float)
-    distinct = np.unique(numbers)
-    if np.any(numbers % 1) or len(distinct) < 0.9 * len(numbers):
-        return ""
-    if named:
-        return "an identifier, by its name and unique values"
-    if len(numbers) >= 10 and distinct[0] in (0, 1) and np.all(np.diff(distinct) == 1):
-        return "numbers the rows"
-    is_long = nameless_first and np.median(numbers) >= 1e5
-    return "an identifier: long, unique whole numbers" if is_long else ""
 
 
 def are_labels(name: str, values: pa.ChunkedArray) -> bool:

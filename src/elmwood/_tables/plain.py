@@ -16,6 +16,8 @@ from elmwood._tables.options import Layout
 
 SPELLINGS = pa.dictionary(pa.int32(), pa.string())
 _NUMBER = re.compile(r"[-+]?(\d++[.,]?\d*+|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+_CODE = re.compile(r"0\d\d|\d{16}")
+_MOST_POSTCODES = 4
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", re.ASCII)
 
 
@@ -49,12 +51,23 @@ def plain_columns(sample: list[Row], names: list[str], separator: str, layout: L
     if not mark or layout.decimal_comma not in (None, mark == ","):
         return plain
     plain.decimal_comma = mark == "," if any(shown.values()) else None
+    for name in _possible_codes(numbers):
+        del numbers[name]
     for name, cells in numbers.items():
         if is_usual or shown[name] or not re.search("[.,]", "".join(cells)):
             plain.types[name] = pa.float64()
             if sum(not x.is_integer() for x in {float(c.replace(",", ".")) for c in cells}) > 2:
                 plain.amounts.add(name)
     return plain
+
+
+def _possible_codes(numbers: dict[str, set[str]]) -> set[str]:
+    """Columns of which a float could lose something: a leading zero, or the last digits."""
+    digits = {name: cells for name, cells in numbers.items() if all(map(str.isdigit, cells))}
+    found = {name for name, cells in digits.items() if any(map(_CODE.match, cells))}
+    # In a sorted file, the postcodes that start with 0 may all come later.
+    even = {name for name, cells in digits.items() if set(map(len, cells)) in ({4}, {5}, {6})}
+    return found | even if len(even) <= _MOST_POSTCODES else found
 
 
 def _decimal_marks(cells: set[str]) -> set[str]:

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from elmwood._tables import names
-from elmwood._tables.convert import Converter
+from elmwood._tables.convert import Converter, is_text
 from elmwood._tables.dataset import Dataset, assemble, each_column
+from elmwood._tables.digits import code_remark, has_leading_zeros, identifier_remark
 from elmwood._tables.formats import opened
-from elmwood._tables.meaning import are_labels, identifier_remark, meaning_of
+from elmwood._tables.meaning import are_labels, codes_of, meaning_of
 from elmwood._tables.options import Layout, Roles
 from elmwood._tables.reading import Column, Reading
 from elmwood._tables.sheet import Sheet
@@ -39,16 +40,22 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
     converter = Converter(raw, layout, sheet)
     others = [name for name in sheet.names if name not in targets]
 
+    spelled = _spellings_that_tell(converter, others)
+
     def read_input(name: str) -> _Read:
         if name not in kinds and (name == group or name in sheet.spare):
             remark = "names the groups" if name == group else "lies outside the main matrix"
             return Column(name, "ignored", remark), raw[name]
         declared = "category" if name in sheet.categories else None
         column, values = _read(converter, name, kinds.get(name, declared))
-        if column.kind == "number" and name not in kinds and len(others) > 1:
-            nameless_first = name == "column1" == sheet.names[0]
-            if remark := identifier_remark(name, values, nameless_first):
-                column = Column(name, "ignored", remark)
+        if column.kind != "number" or name in kinds:
+            return column, values
+        nameless_first = name == "column1" == sheet.names[0]
+        if len(others) > 1 and (remark := identifier_remark(name, values, nameless_first)):
+            return Column(name, "ignored", remark), values
+        text = converter.text(name).trimmed(column.gaps) if name in spelled else None
+        if not column.unit and (remark := code_remark(name, values, text)):
+            return _converted(converter, codes_of(converter, name, remark))
         return column, values
 
     declared = {} if roles.task else dict.fromkeys(sheet.categories, "category")
@@ -70,6 +77,15 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
     if time is not None:
         data.times = _complete(converter, time, kinds.get(time), "--time", counted)
     return data
+
+
+def _spellings_that_tell(converter: Converter, inputs: Sequence[str]) -> set[str]:
+    """The columns of text. But records of a fixed width have no header, and pad every number."""
+    texts = {name for name in inputs if is_text(converter.cells[name])}
+    if converter.sheet.named:
+        return texts
+    n_padded = sum(has_leading_zeros(converter.cells[name]) for name in texts)
+    return set() if 2 * n_padded > len(inputs) else texts
 
 
 def _targets(sheet: Sheet, references: Sequence[str]) -> list[str]:
@@ -112,8 +128,11 @@ def _chosen_kinds(roles: Roles, columns: Sequence[str], targets: Sequence[str]) 
 
 
 def _read(converter: Converter, name: str, kind: str | None, is_target: bool = False) -> _Read:
-    cells = converter.cells[name]
-    column = meaning_of(converter, name, kind, is_target)
+    return _converted(converter, meaning_of(converter, name, kind, is_target))
+
+
+def _converted(converter: Converter, column: Column) -> _Read:
+    name, cells = column.name, converter.cells[column.name]
     if column.kind == "ignored":
         return column, cells
     values, continental = converter.convert(column, name)
