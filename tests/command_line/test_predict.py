@@ -55,6 +55,7 @@ def test_awkward_text_stays_text(run):
     for done in (run("fit t.csv --model fuzzy -o m.elm"), run("inspect m.elm")):
         assert done.status == 0
         assert "<b>x</b>" in done.out
+        assert "two\\nlines" in next(x for x in done.out.split("\n") if x.startswith("Classes"))
         assert not {"\x1b", "\r"}.intersection(done.out + done.err)
     guarded = [["'=1+1" if label == "=1+1" else label] * 2 for label in AWKWARD]
     assert run("predict m.elm t.csv --keep y").rows[1:9] == guarded

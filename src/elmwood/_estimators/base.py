@@ -31,6 +31,7 @@ from elmwood._parts.scores import score
 from elmwood._parts.source import Source
 from elmwood._parts.survey import Survey, survey
 from elmwood._parts.training import parted_rows, source_of
+from elmwood._tables.account import visible
 
 # Up to this many cells of hidden output, a prediction is one block with no threads.
 _DIRECT_CELLS = 2**16
@@ -66,7 +67,7 @@ class Estimator(BaseEstimator):
 
     def describe(self) -> str:
         """What the fitted model holds, and what "auto" chose, as lines of text."""
-        return "\n".join(self._account())
+        return "\n".join(map(visible, self._account()))
 
     def _account(self) -> list[str]:
         """A few lines, however large the model."""
