@@ -57,7 +57,17 @@ def mixed():
     return model, frame
 
 
-@pytest.fixture(scope="module", params=[iris, digits, pruned, mixed])
+def skewed():
+    z = np.random.default_rng(0).normal(size=(400, 3))
+    values = 1e-9 * np.exp(3 * z[:, 0]), z[:, 1], -1e3 - np.exp(2 * z[:, 2])
+    frame = pd.DataFrame(dict(zip(["x", "asinh x", "debt"], values, strict=True)))
+    model = NeuroFuzzyClassifier(2, random_state=0).fit(frame, z.sum(axis=1) > 0)
+    assert set(model.rules_.log_scales) == {"x", "debt"}
+    frame.loc[::9, "x"] = np.nan
+    return model, frame
+
+
+@pytest.fixture(scope="module", params=[iris, digits, pruned, mixed, skewed])
 def case(request):
     return request.param()
 
@@ -78,6 +88,10 @@ def inputs(path, rows):
         return rows
     columns, start = [], 0
     for meaning in LEGEND.findall(path.read_text(encoding="utf-8")):
+        if formula := re.fullmatch(r"asinh\(\(?\w+(?: ([-+]) (\S+)\))? / (\S+)\)", meaning):
+            sign, by, knee = formula.groups("")
+            columns.append(np.arcsinh((columns[-1] + float(sign + by or 0)) / float(knee)))
+            continue
         name, *level = map(json.loads, re.findall(r'"(?:[^"\\]|\\.)*"', meaning))
         if not meaning.startswith("1 if"):
             fill = re.search(r"for a gap give (\S+)$", meaning)

@@ -1,5 +1,6 @@
 """NeuroFuzzyClassifier as an estimator: awkward inputs, bad inputs, saving and resuming."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -253,9 +254,9 @@ def test_saved_and_pickled_models_predict_the_same_in_a_new_process(tmp_path):
     frame = pd.DataFrame({"size": IRIS[0][:, 2], "kind": np.where(IRIS[0][:, 3] > 1.7, "a", "b")})
     model = fitted(frame, IRIS[1], rules_per_class={0: 1, 1: 2, 2: 2})
     elmwood.save(model, tmp_path / "model.elm")
-    for copy in (elmwood.load(tmp_path / "model.elm"), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(copy.predict_proba(frame), model.predict_proba(frame))
-        assert copy.describe() == model.describe()
+    for twin in (elmwood.load(tmp_path / "model.elm"), pickle.loads(pickle.dumps(model))):
+        assert_array_equal(twin.predict_proba(frame), model.predict_proba(frame))
+        assert twin.describe() == model.describe()
     code = "import elmwood; print(elmwood.load('model.elm').predict_proba([[5, 'b']]).tolist())"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed.strip() == str(model.predict_proba([[5, "b"]]).tolist())
@@ -269,6 +270,17 @@ def test_a_warm_start_goes_on_from_the_same_loss_even_after_loading(tmp_path):
     assert model.loss_history_[-1] < before
     assert_array_equal(np.isfinite(model.widths_), columns)
     assert_allclose(elmwood.load(tmp_path / "model.elm").fit(*WINE).centres_, model.centres_)
+
+
+def test_a_warm_start_prunes_further_and_refuses_any_other_change_of_shape():
+    model = fitted(*WINE, rules_per_class=1, warm_start=True)
+    for most in (4, 2):
+        model.set_params(max_conditions=most).fit(*WINE)
+        assert {len(rule.conditions) for rule in model.rules_} == {most}
+        assert model.score(*WINE) > 0.9
+    for name, value in [("max_conditions", 3), ("rules_per_class", 2), ("max_columns", 2)]:
+        with pytest.raises(ValueError, match=f"fitted rules, which have {name}="):
+            copy.copy(model).set_params(**{name: value}).fit(*WINE)
 
 
 def test_a_warm_start_takes_some_classes_but_no_new_ones():

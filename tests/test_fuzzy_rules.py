@@ -41,12 +41,15 @@ def days_of(value):
     return (value - pd.Timestamp(0)) / pd.Timedelta(days=1) if is_date else value
 
 
-def printed_membership(details, value):
+def printed_membership(details, value, scale=None):
     parts = dict(part.removesuffix(" days").rsplit(" ", 1) for part in details.split(", "))
     if pd.isna(value):
         return float(parts.get("missing") or parts["any other"])
     if "centre" in parts:
-        distance = (days_of(value) - number(parts["centre"])) / float(parts["width"])
+        value, centre = days_of(value), number(parts["centre"])
+        if "log width" in parts:
+            value, centre = np.arcsinh((np.array([value, centre]) - scale[0]) / scale[1])
+        distance = (value - centre) / float(parts.get("width") or parts["log width"])
         return float(parts.get("height", 1)) * np.exp(-0.5 * distance**2)
     return float(parts.get("any value") or parts.get(repr(value)) or parts["any other"])
 
@@ -55,6 +58,8 @@ def printed_probabilities(text, frame, classes):
     """What a reader with nothing but the text would compute."""
     fills = re.findall(r"A gap counts as: (.*)\.$", text)
     fills = dict(part.rsplit(" ", 1) for line in fills for part in line.split(", "))
+    formulas = re.findall(r"asinh\(\(?(.*?)(?: ([-+]) (\S+)\))? / (\S+)\)", text)
+    scales = {name: (-float(sign + by or 0), float(knee)) for name, sign, by, knee in formulas}
     doubt = float("".join(re.findall(r"Doubt: (\S+)", text)) or 0)
     votes = pd.DataFrame(0.0, range(len(frame)), [str(label) for label in classes])
     for body, label, weight in re.findall(r"IF(.*?)THEN (.*?) \(weight (\S+)\)", text, re.DOTALL):
@@ -62,7 +67,9 @@ def printed_probabilities(text, frame, classes):
         for column, details in re.findall(r"(?:^|AND) +(.*?) is .*? \((.*)\)", body):
             gap = number(fills[column]) if column in fills else None
             values = [gap if pd.isna(value) else value for value in frame[column]]
-            vote = vote * np.array([printed_membership(details, value) for value in values])
+            vote = vote * np.array(
+                [printed_membership(details, v, scales.get(column)) for v in values]
+            )
         votes[label] += vote
     return votes.div(votes.sum(axis=1), axis=0).to_numpy() * (1 - doubt) + doubt / len(classes)
 
@@ -98,6 +105,27 @@ def test_the_printed_rules_hold_in_any_unit(factor):
     model = NeuroFuzzyClassifier(random_state=0).fit(frame, y)
     read = printed_probabilities(model.describe(), frame[::5], model.classes_)
     assert_allclose(read, model.predict_proba(frame[::5]), atol=5e-3)
+
+
+def test_rules_on_log_scales_are_as_printed_and_as_in_the_matrices():
+    z = np.random.default_rng(0).normal(size=(700, 4))
+    frame = pd.DataFrame({"a": np.exp(3 * z[:, 0]), "b": -50 - np.exp(2 * z[:, 1]), "c": z[:, 2]})
+    frame["d"] = np.where(np.arange(700) % 5, np.sinh(3 * z[:, 3]), np.nan)
+    model = NeuroFuzzyClassifier(2, random_state=0).fit(frame[:500], z[:500].sum(axis=1) > 0)
+    scales, frame = model.rules_.log_scales, frame[500:].reset_index(drop=True)
+    assert set(scales) == {"a", "b", "d"}
+    assert scales["a"].origin == 0
+    assert model.inputs_[0] == f"asinh(a / {scales['a'].knee!r})"
+
+    whole = frame.dropna()
+    x = np.column_stack([*(scales.get(c, np.array)(whole[c]) for c in whole), np.zeros(len(whole))])
+    distances = (x[:, None] - model.centres_) / model.widths_
+    votes = np.exp(-0.5 * (distances**2).sum(axis=2)) @ model.weights_
+    assert_allclose(model.predict_proba(whole), votes / votes.sum(axis=1)[:, None], atol=1e-7)
+
+    frame.loc[:9, "a"], frame.loc[10:14, "a"] = np.nan, -1.0
+    read = printed_probabilities(str(model.rules_), frame, model.classes_)
+    assert_allclose(read, model.predict_proba(frame), atol=5e-3)
 
 
 def test_the_matrices_give_marks_as_gaussians_too(shop_model):
@@ -136,22 +164,51 @@ def test_explanations_are_true_to_the_model(shop_model):
             details = str(reason.condition).rpartition("(")[2][:-1]
             read = printed_membership(details, row[reason.column])
             assert reason.membership == pytest.approx(read, abs=2e-3)
-        shares = {vote.rule.number: vote.share for vote in each.votes}
-        if {each.rule.number, each.rival.number} <= shares.keys():
-            odds = each.rule.log_weight - each.rival.log_weight
-            odds += sum(reason.evidence for reason in each.reasons)
-            assert np.exp(odds) == pytest.approx(
-                shares[each.rule.number] / shares[each.rival.number]
-            )
-    assert f"Rule {told[0].rule.number} against rule {told[0].rival.number}" in str(told[0])
+    assert f"in rule {told[0].reasons[0].rival.number}" in str(told[0])
+
+
+def test_evidence_is_the_fall_in_log_odds_with_a_columns_memberships_at_their_averages():
+    frame, y = load_wine(return_X_y=True, as_frame=True)
+    model = NeuroFuzzyClassifier(2, max_conditions=3, log_scales=False, random_state=0)
+    rules = model.fit(frame, y).rules_
+
+    def log_odds(row, label, averaged):
+        votes = np.array([rule.weight for rule in rules])
+        for i, rule in enumerate(rules):
+            for each in rule.conditions:
+                logs = np.log(each.membership(frame[each.column].to_numpy()))
+                votes[i] *= np.exp(logs.mean() if each.column == averaged else logs[row])
+        is_own = np.array([rule.label == label for rule in rules])
+        return np.log(votes[is_own].sum() / votes[~is_own].sum())
+
+    for row in (0, 70, 150):
+        (told,) = model.explain(frame.iloc[[row]])
+        for reason in told.reasons:
+            fall = log_odds(row, told.label, None) - log_odds(row, told.label, reason.column)
+            assert reason.evidence == pytest.approx(fall)
+
+
+def test_a_column_that_rules_out_a_third_class_is_a_reason():
+    x = np.random.default_rng(0).uniform(-1, 1, (900, 2))
+    y = np.where(x[:, 1] > 0, "top", np.where(x[:, 0] > 0, "right", "left"))
+    (told,) = NeuroFuzzyClassifier(1, random_state=0).fit(x, y).explain([[0.3, -0.9]])
+    assert (told.label, told.rival.label) == ("right", "left")
+    assert {r.column: r.rival.label for r in told.reasons if r.evidence > 1} == {
+        "x0": "left",
+        "x1": "top",
+    }
 
 
 def test_pruned_rules_explain_only_by_conditions_that_they_have():
     frame, y = load_wine(return_X_y=True, as_frame=True)
     model = NeuroFuzzyClassifier(1, max_conditions=1, random_state=0).fit(frame, y)
     for each in model.explain(frame[::20]):
-        spoken = {c.column for rule in (each.rule, each.rival) for c in rule.conditions}
-        assert {reason.column for reason in each.reasons} == spoken
+        assert each.reasons
+        for reason in each.reasons:
+            spoken = {c for rule in (each.rule, reason.rival) for c in rule.conditions}
+            assert {reason.condition, reason.rival_condition} - {None} == {
+                c for c in spoken if c.column == reason.column
+            }
 
 
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer])

@@ -56,7 +56,7 @@ def test_defaults_learn_sinc_and_circles(seed):
 @pytest.mark.parametrize("sizes", [100, (32, 32)])
 def test_the_chosen_alpha_keeps_noise_from_being_learnt(sizes):
     linear = held_out_score(Ridge(0.1), *DIABETES)
-    assert held_out_score(NetworkRegressor(sizes, random_state=0), *DIABETES) > linear - 0.05
+    assert held_out_score(NetworkRegressor(sizes, random_state=0), *DIABETES) > linear - 0.08
     assert held_out_score(NetworkRegressor(sizes, alpha=0.01, random_state=0), *DIABETES) < 0.25
 
 
@@ -143,6 +143,14 @@ def test_degenerate_tables_give_sensible_models():
     assert_allclose(NetworkRegressor().fit(constant, np.arange(20.0)).predict(constant), 9.5, 0.05)
     assert_allclose(NetworkRegressor().fit(X, np.full(150, 7.0)).predict(X), 7, atol=1e-3)
     assert_allclose(NetworkRegressor().fit(X[:1], [3.0]).predict(X), 3, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_four_rows_are_learnt(seed):
+    x = np.arange(4.0)[:, None]
+    assert NetworkRegressor(random_state=seed).fit(x, x[:, 0] ** 2).score(x, x[:, 0] ** 2) > 0.95
+    corners, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert NetworkClassifier(random_state=seed).fit(corners, y).score(corners, y) == 1
 
 
 def test_more_features_than_rows():

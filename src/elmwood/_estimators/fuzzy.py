@@ -13,7 +13,7 @@ from elmwood._descent import SOLVERS
 from elmwood._estimators.base import Classifier
 from elmwood._estimators.parameters import AUTO, FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, whole
 from elmwood._fuzzy.explanation import Explanation, explanations
-from elmwood._fuzzy.fitting import Settings, finish, outline
+from elmwood._fuzzy.fitting import Settings, finish, outline, sample_for, shortened
 from elmwood._fuzzy.gaussians import Matrices
 from elmwood._fuzzy.loss import LOSSES
 from elmwood._fuzzy.rules import Rules
@@ -30,6 +30,7 @@ from elmwood._parts.training import source_of
 _MOST_A_CLASS = 1000
 # Below this many encoded cells, float32 saves no time.
 _FLOAT32_CELLS = 2**14
+_SHAPING = ("max_conditions", "max_columns", "log_scales", "init")
 
 
 def _are_counts(value: Any) -> bool:
@@ -53,6 +54,8 @@ class NeuroFuzzyClassifier(Classifier):
         Prune each rule to this many conditions.
     max_columns : int or None
         Use only this many columns: those with the largest hedges.
+    log_scales : bool
+        Let very skewed columns be read on a log scale, if that fits better. Not with "clusters".
     init : "wide" or "clusters"
         Both start from k-means within each class. "clusters" takes their deviations as widths.
     loss : "log" or "squared"
@@ -64,7 +67,8 @@ class NeuroFuzzyClassifier(Classifier):
     tol : float
         Stop when an iteration lowers the loss by less than this share.
     warm_start : bool
-        Go on training the fitted rules. Their number, columns and classes stay.
+        Go on training the fitted rules. Their number and classes stay. A lower `max_conditions`
+        prunes them further.
     class_weight : None, "balanced" or dict
     random_state : None, int or NumPy generator
     dtype : "auto", "float32" or "float64"
@@ -88,6 +92,7 @@ class NeuroFuzzyClassifier(Classifier):
         ),
         "max_conditions": NONE | whole(1),
         "max_columns": NONE | whole(1),
+        "log_scales": FLAG,
         "init": one_of("wide", "clusters"),
         "loss": one_of(*LOSSES),
         "alpha": NOT_NEGATIVE,
@@ -99,6 +104,7 @@ class NeuroFuzzyClassifier(Classifier):
     space_: Space
     draft_: Draft
     hedges_: Array
+    shaped_by_: dict[str, Any]
 
     def __init__(
         self,
@@ -106,6 +112,7 @@ class NeuroFuzzyClassifier(Classifier):
         *,
         max_conditions: int | None = None,
         max_columns: int | None = None,
+        log_scales: bool = True,
         init: str = "wide",
         loss: str = "log",
         alpha: float = 1.0,
@@ -122,6 +129,7 @@ class NeuroFuzzyClassifier(Classifier):
         self.rules_per_class = rules_per_class
         self.max_conditions = max_conditions
         self.max_columns = max_columns
+        self.log_scales = log_scales
         self.init = init
         self.loss = loss
         self.alpha = alpha
@@ -144,11 +152,21 @@ class NeuroFuzzyClassifier(Classifier):
             # The clusters' own widths can be so narrow that float32 would lose them.
             if self.init == "wide" and rows.n_rows * rows.n_inputs > _FLOAT32_CELLS:
                 rows = replace(rows, backend=self._backend("float32"))
-            settings = self._settings()
-            if not resumes:
-                plan = outline(rows, self.encoder_.features(), settings, self._rng())
+            settings, rng = self._settings(), self._rng()
+            if resumes:
+                self._check_shape(settings.counts)
+                self.space_, self.draft_ = shortened(
+                    rows,
+                    self.space_,
+                    self.draft_,
+                    settings,
+                    lambda: sample_for(rows, settings, rng),
+                )
+            else:
+                plan = outline(rows, self.encoder_, settings, rng)
                 self.space_, self.draft_ = plan.space, plan.draft
                 self.hedges_ = np.bincount(plan.ranked, plan.hedges, self.n_features_in_)
+            self.shaped_by_ = {name: np.array(getattr(self, name)).item() for name in _SHAPING}
             self.draft_, result = finish(rows, self.space_, self.draft_, settings)
             self.solver_, self.converged_ = settings.solver, result.converged
             self.loss_history_ = result.history
@@ -191,8 +209,10 @@ class NeuroFuzzyClassifier(Classifier):
 
     @property
     def inputs_(self) -> list[str]:
-        """The columns of `centres_` and `widths_`: numbers, and 0/1 marks of levels and gaps."""
-        return [feature.name for feature in self._wording().inputs]
+        """The columns of `centres_` and `widths_`: numbers, their log scales, and 0/1 marks."""
+        wording = self._wording()
+        pairs = zip(wording.inputs, wording.log_scales, strict=True)
+        return [scale.formula(each.name) if scale else each.name for each, scale in pairs]
 
     @property
     def centres_(self) -> Array:
@@ -234,12 +254,28 @@ class NeuroFuzzyClassifier(Classifier):
 
         return self._apply(X, rules.matrices(), probabilities, len(rules) + 2 * len(space), decode)
 
+    def _check_shape(self, counts: Array | None) -> None:
+        """A warm start can prune the fitted rules, but change their shape in no other way."""
+        kept = {name: was for name, was in self.shaped_by_.items() if getattr(self, name) != was}
+        if (self.max_conditions or np.inf) < (kept.get("max_conditions") or np.inf):
+            kept.pop("max_conditions", None)
+        fitted = self.rules_per_class_
+        if counts is not None and (counts != fitted)[fitted > 0].any():
+            kept["rules_per_class"] = np.maximum(fitted, 1).tolist()
+        if kept:
+            listed = " and ".join(f"{name}={value!r}" for name, value in kept.items())
+            raise ValueError(
+                f"warm_start continues the fitted rules, which have {listed}. "
+                "Set that, or warm_start=False."
+            )
+
     def _settings(self) -> Settings:
         return Settings(
             self.classes_.tolist(),
             self._counts(),
             self.max_conditions,
             self.max_columns,
+            bool(self.log_scales) and self.init == "wide",
             self.init == "wide",
             self.loss,
             self.alpha,

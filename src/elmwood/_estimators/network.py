@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Rows
+from elmwood._blocks.rows import Block, Rows
 from elmwood._descent import SOLVERS, Status, Vector
 from elmwood._estimators.base import Classifier, Regressor, Supervised
 from elmwood._estimators.elm_classifier import ELMClassifier
@@ -19,7 +19,7 @@ from elmwood._estimators.elm_regressor import ELMRegressor
 from elmwood._estimators.parameters import AUTO, FLAG, NOT_NEGATIVE, Allowed, one_of, whole
 from elmwood._inputs.targets import Classes, LabelSets, Values
 from elmwood._network.activations import ACTIVATIONS
-from elmwood._network.features import Features, Tails
+from elmwood._network.features import Features
 from elmwood._network.from_elm import unfolded
 from elmwood._network.layers import Network, random_network
 from elmwood._network.losses import (
@@ -29,6 +29,7 @@ from elmwood._network.losses import (
     squared_error,
     through,
 )
+from elmwood._network.scales import learn_scales
 from elmwood._network.training import Training
 from elmwood._readouts.calibration import Calibration
 
@@ -39,7 +40,7 @@ _LOSSES: dict[type, Loss] = {
 }
 # Below this many multiplications a pass, float64 costs no more than float32.
 _LARGE = 2**19
-_STARTING_ROWS = 256
+_STARTING_ROWS, _STARTING_CELLS = 2048, 2**19
 _SIZES = whole(1) | Allowed(
     "a list of them",
     lambda value: (
@@ -47,6 +48,10 @@ _SIZES = whole(1) | Allowed(
         and all(map(whole(1).contains, value))
     ),
 )
+
+
+def _starting_sample(rows: Rows, rng: np.random.Generator) -> Block:
+    return rows.sample(min(_STARTING_ROWS, max(_STARTING_CELLS // (rows.n_inputs + 1), 256)), rng)
 
 
 class _Network(Supervised):
@@ -141,9 +146,11 @@ class _Network(Supervised):
 
     def _start_at_random(self, X: Any, y: Any, weights: Any, rng: np.random.Generator) -> Rows:
         plain = self._training_rows(X, y, weights)
-        self.features_ = Features(Tails() if self._sizes() else None)
+        sample = _starting_sample(plain, rng)
+        scales = learn_scales(sample, self._kind == "values") if self._sizes() else None
+        self.features_ = Features(scales=scales)
         self.calibration_ = self.anchor_ = None
-        x = self.features_(plain.sample(_STARTING_ROWS, rng).x)
+        x = self.features_(sample.x)
         self.network_ = random_network(x, self._sizes(), plain.n_outputs, self.activation, rng)
         self.dtype_ = "float32" if plain.n_rows * self.network_.n_weights >= _LARGE else "float64"
         return plain
@@ -165,7 +172,7 @@ class _Network(Supervised):
                 "Leave dtype at 'auto', or fit the ELM with dtype='float32'."
             )
         plain = self._rows_coded_as(elm, X, y, weights)
-        x = plain.sample(_STARTING_ROWS, rng).x
+        x = _starting_sample(plain, rng).x
         self.features_, self.network_ = unfolded(
             elm.machine_, x, self._sizes(), self.activation, rng
         )
@@ -229,6 +236,8 @@ class _Network(Supervised):
             f"Hidden layers: {layers}; {network.n_weights:,} weights; alpha {self.alpha_:.3g}",
             f"Solver: {self.solver_}; {self.n_iter_:,} iterations to loss {self.loss_:.4g}, {end}",
         ]
+        if (scales := self.features_.scales) is not None and len(scales.logs):
+            lines.append(f"Features on a log scale: {len(scales.logs):,}")
         if self.anchor_ is not None:
             lines.append(
                 f"Started from an ELM, of which {self.features_.n_fixed:,} nodes stay fixed"

@@ -1,9 +1,11 @@
 """Why a row got its class: the rules that voted, and the conditions that set them apart."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logsumexp
 
 from elmwood._arrays.backend import Array
 from elmwood._fuzzy.rules import Condition, Rule, Rules, one_line, significant
@@ -11,6 +13,9 @@ from elmwood._fuzzy.space import sum_by_group
 from elmwood._fuzzy.wording import Wording
 
 _MOST_RULES, _LEAST_SHARE = 3, 0.01
+_CELLS_AT_ONCE = 2**18
+# Finite, since a model may have rules for only one class.
+_NO_VOTE = -1e300
 
 
 class Vote(NamedTuple):
@@ -21,10 +26,12 @@ class Vote(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """What the deciding rule and its rival make of one column.
+    """What one column says for the predicted class, against all the others.
 
-    A rule with no condition on it has None, and a membership of 1. `evidence` is the log of the
-    memberships' ratio, so it is above 0 if the column speaks for the deciding rule.
+    `evidence` is how far the log odds of that class, by all rules, would fall if the column's log
+    memberships were each at their average over the training rows. `rival` is the rule of another
+    class that would then be strongest, or is now if the evidence is against. The memberships are in
+    the deciding rule and in that one. A rule with no condition on the column has None, and 1.
     """
 
     column: str
@@ -33,6 +40,7 @@ class Reason(NamedTuple):
     rival_condition: Condition | None
     rival_membership: float
     evidence: float
+    rival: Rule
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,11 +58,11 @@ class Explanation:
         votes = ", ".join(f"{_named(rule)} {share:.0%}" for rule, share in self.votes)
         lines = [
             f"{one_line(self.label)}, with probability {self.probability:.3f}. Votes: {votes}",
-            f"Rule {self.rule.number} against {_named(self.rival)}:",
+            f"Evidence, with the memberships in rule {self.rule.number} and in a rival:",
         ]
-        for column, condition, membership, rival, rival_membership, _ in self.reasons:
-            sides = _side(condition, membership), _side(rival, rival_membership)
-            lines.append(f"  {one_line(column)}: {sides[0]} against {sides[1]}")
+        for column, own, membership, other, rival_membership, evidence, rival in self.reasons:
+            sides = f"{_side(own, membership)} against {_side(other, rival_membership)}"
+            lines.append(f"  {evidence:+.2f} {one_line(column)}: {sides} in {_named(rival)}")
         return "\n".join(lines)
 
 
@@ -68,31 +76,41 @@ def _side(condition: Condition | None, membership: float) -> str:
 
 def explanations(wording: Wording, rules: Rules, x: Array, most_reasons: int) -> list[Explanation]:
     """For each of the encoded rows `x`."""
-    gaussians, expanded = wording.gaussians, wording.space.expand(x)
-    matrices, groups = gaussians.matrices(), wording.space.groups
+    expanded, step = wording.space.expand(x), _CELLS_AT_ONCE // (wording.gaussians.centres.size + 1)
+    parts = (expanded[i : i + step + 1] for i in range(0, len(expanded), step + 1))
+    return [each for part in parts for each in _explanations(wording, rules, part, most_reasons)]
+
+
+def _explanations(wording: Wording, rules: Rules, expanded: Array, most: int) -> list[Explanation]:
+    gaussians, space = wording.gaussians, wording.space
+    matrices, groups = gaussians.matrices(), space.groups
     votes, sums = matrices.votes(expanded)
-    total, logs = sums.sum(axis=0), matrices.coefficients @ expanded.T
-    is_winner = gaussians.classes[:, None] == sums.argmax(axis=0)
-    pair = [np.where(side, logs, -np.inf).argmax(axis=0) for side in (is_winner, ~is_winner)]
-    z = expanded[:, gaussians.n_numbers : -1]
-    own, rival = (
-        sum_by_group(gaussians.log_memberships(i, z), groups) - wording.peaks[i] for i in pair
-    )
-    decisive = np.argsort(-abs(own - rival), axis=1, kind="stable")[:, :most_reasons]
-    strongest = np.argsort(-logs.T, axis=1, kind="stable")[:, :_MOST_RULES]
+    total, logs = sums.sum(axis=0), expanded @ matrices.coefficients.T
+    is_winner = gaussians.classes == sums.argmax(axis=0)[:, None]
+    z = expanded[:, None, gaussians.n_numbers : -1]
+    # These have an axis for the rows, the rules and the columns.
+    terms = sum_by_group(gaussians.log_memberships(slice(None), z), groups)
+    averages = gaussians.centres**2 + space.squares * space.is_number
+    without = logs[..., None] - terms - sum_by_group(0.5 * gaussians.precisions * averages, groups)
+    odds, deciding, strongest_rival = _contest(logs[..., None], is_winner)
+    odds_without, _, rivals = _contest(without, is_winner)
+    evidence = odds - odds_without
+    rivals = np.where(evidence > 0, rivals, strongest_rival)
+    decisive = np.argsort(-abs(evidence), axis=1, kind="stable")[:, :most]
+    strongest = np.argsort(-logs, axis=1, kind="stable")[:, :_MOST_RULES]
     shares = np.take_along_axis((votes / total).T, strongest, axis=1)
     probabilities = matrices.doubted(sums.max(axis=0) / total)
     is_used = sum_by_group(gaussians.precisions, groups) > 0
 
     def reason(row: int, group: int) -> Reason:
-        conditions = wording.conditions[group]
-        mine, theirs = (conditions[i[row]] if is_used[i[row], group] else None for i in pair)
-        a, b = own[row, group], rival[row, group]
-        name = conditions[0].column
-        return Reason(name, mine, float(np.exp(a)), theirs, float(np.exp(b)), float(a - b))
+        conditions, pair = wording.conditions[group], (deciding[row, 0], rivals[row, group])
+        mine, theirs = (conditions[i] if is_used[i, group] else None for i in pair)
+        a, b = (math.exp(terms[row, i, group] - wording.peaks[i, group]) for i in pair)
+        name, told = conditions[0].column, float(evidence[row, group])
+        return Reason(name, mine, a, theirs, b, told, rules[pair[1]])
 
     def explanation(row: int) -> Explanation:
-        first, second = (rules[int(i[row])] for i in pair)
+        first, second = rules[deciding[row, 0]], rules[strongest_rival[row, 0]]
         ranked = zip(strongest[row].tolist(), shares[row].tolist(), strict=True)
         cast = [Vote(rules[i], share) for i, share in ranked]
         cast[1:] = [vote for vote in cast[1:] if vote.share >= _LEAST_SHARE]
@@ -102,3 +120,10 @@ def explanations(wording: Wording, rules: Rules, x: Array, most_reasons: int) ->
         return Explanation(first.label, probability, first, second, tuple(cast), spoken)
 
     return [explanation(row) for row in range(len(expanded))]
+
+
+def _contest(logs: Array, is_winner: Array) -> tuple[Array, Array, Array]:
+    """The log odds of the winning class, and the strongest rule for it and against it."""
+    sides = [np.where(side[..., None], logs, _NO_VOTE) for side in (is_winner, ~is_winner)]
+    own, others = (logsumexp(side, axis=1) for side in sides)
+    return own - others, sides[0].argmax(axis=1), sides[1].argmax(axis=1)

@@ -1,6 +1,6 @@
 """A whole fit: hedges, the rules' number and start, pruning, and training on all rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -9,14 +9,16 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._blocks.rows import Block, Rows
 from elmwood._descent import Result, Vector
+from elmwood._descent.log_scales import NO_LOG_SCALES
 from elmwood._fuzzy.clusters import clustered
 from elmwood._fuzzy.hedges import learn_hedges, revised_hedges
 from elmwood._fuzzy.pruning import prune, without_idle_columns
 from elmwood._fuzzy.sample import in_fixed_order, sample_of_every_class
+from elmwood._fuzzy.scales import choose_log_scales
 from elmwood._fuzzy.search import search_rules
-from elmwood._fuzzy.space import Space, learn_space
+from elmwood._fuzzy.space import Space, learn_space, sum_by_group
 from elmwood._fuzzy.training import Draft, Problem, train
-from elmwood._inputs.encoder import Feature
+from elmwood._inputs.encoder import Encoder
 
 _LEAST_SAMPLED = 64
 _LEAST_REHEARSED, _REHEARSED_CELLS = 2**14, 2**24
@@ -30,6 +32,7 @@ class Settings:
     counts: Array | None
     max_conditions: int | None
     max_columns: int | None
+    log_scales: bool
     wide: bool
     loss: str
     alpha: float
@@ -48,17 +51,13 @@ class Outline:
     hedges: Array
 
 
-def outline(
-    rows: Rows, features: list[Feature], settings: Settings, rng: np.random.Generator
-) -> Outline:
+def outline(rows: Rows, encoder: Encoder, settings: Settings, rng: np.random.Generator) -> Outline:
     """Choose the columns, the rules and their conditions, on a sample of the rows."""
-    least = _LEAST_SAMPLED + (0 if settings.counts is None else 8 * settings.counts.max())
-    encoded = in_fixed_order(sample_of_every_class(rows, least, rng), rng)
+    encoded = sample_for(rows, settings, rng)
     present = encoded.t.any(axis=0).astype(int)
 
     def posed(space: Space) -> tuple[Space, Block, Problem]:
-        sample = space.expanded_block(encoded)
-        return space, sample, Problem(rows, space.groups, settings.loss, settings.alpha).on(sample)
+        return space, *_posed(rows, encoded, space, settings)
 
     def drafted(space: Space, sample: Block, problem: Problem, hedges: Array) -> Draft:
         # Hedges of at most 1 would widen the rules too far, and a mean of 1 sharpen them too far.
@@ -76,7 +75,8 @@ def outline(
         _refuse_missing_rules(draft, settings.counts * present, settings.labels)
         return draft
 
-    space, sample, problem = posed(learn_space(encoded, features))
+    logs = choose_log_scales(encoded, encoder, rng) if settings.log_scales else NO_LOG_SCALES
+    space, sample, problem = posed(learn_space(encoded, encoder.features(), logs))
     ranked = np.unique(space.columns)
     simplest = clustered(sample, space.n_numbers, present, rng, loss=settings.loss)
     first_hedges = learn_hedges(problem, simplest)
@@ -89,14 +89,33 @@ def outline(
     if draft.is_trained:
         kept, draft = without_idle_columns(draft, sample, space.groups)
         space = space[kept]
-    if settings.max_conditions is not None:
-        space, sample, problem = posed(space)
-        draft = prune(problem, sample, draft, settings.max_conditions)
-        kept = draft.rules.precisions.any(axis=0)
-        space, draft = space[kept], draft.changed(lambda rules: rules.on_features(kept), 0.0)
+    space, draft = shortened(rows, space, draft, settings, lambda: encoded)
     if settings.wide:
         draft = _rehearsed(rows, space, draft, settings, rng)
     return Outline(space, draft, ranked, hedges)
+
+
+def shortened(
+    rows: Rows, space: Space, draft: Draft, settings: Settings, encoded: Callable[[], Block]
+) -> tuple[Space, Draft]:
+    """The rules pruned to `max_conditions`, on a sample of the rows, and the space that is left."""
+    longest = np.count_nonzero(sum_by_group(draft.rules.precisions, space.groups), axis=1).max()
+    if settings.max_conditions is None or longest <= settings.max_conditions:
+        return space, draft
+    sample, problem = _posed(rows, encoded(), space, settings)
+    draft = prune(problem, sample, draft, int(longest), settings.max_conditions)
+    kept = draft.rules.precisions.any(axis=0)
+    return space[kept], draft.changed(lambda rules: rules.on_features(kept), 0.0)
+
+
+def sample_for(rows: Rows, settings: Settings, rng: np.random.Generator) -> Block:
+    least = _LEAST_SAMPLED + (0 if settings.counts is None else 8 * settings.counts.max())
+    return in_fixed_order(sample_of_every_class(rows, least, rng), rng)
+
+
+def _posed(rows: Rows, encoded: Block, space: Space, settings: Settings) -> tuple[Block, Problem]:
+    sample = space.expanded_block(encoded)
+    return sample, Problem(rows, space.groups, settings.loss, settings.alpha).on(sample)
 
 
 def _rehearsed(
@@ -110,8 +129,7 @@ def _rehearsed(
     # The rules of a class that the sample hardly has would be unlearnt.
     if sample.t.sum(axis=0).min() < _LEAST_SAMPLED:
         return draft
-    problem = Problem(rows, space.groups, settings.loss, settings.alpha)
-    problem = problem.on(space.expanded_block(sample))
+    _, problem = _posed(rows, sample, space, settings)
     return train(problem, draft, max_iter=settings.max_iter, tol=settings.tol)[0]
 
 

@@ -38,12 +38,11 @@ def without_idle_columns(draft: Draft, sample: Block, groups: Array) -> tuple[Ar
     return ~idle, draft.changed(lambda rules: rules.on_features(~idle), shifts)
 
 
-def prune(problem: Problem, sample: Block, draft: Draft, most: int) -> Draft:
-    """Leave at most `most` conditions in a rule, a share at a time, training in between."""
+def prune(problem: Problem, sample: Block, draft: Draft, allowed: int, most: int) -> Draft:
+    """From `allowed` conditions in a rule to `most`, a share at a time, training in between."""
     affordable = _JUDGING_CELLS // max(draft.rules.centres.size, 1)
     judges = thinned(sample, min(max(affordable, 256), _JUDGING_ROWS))
     price = _PRICE * len(sample) / len(draft.rules)
-    allowed = problem.n_groups
     while allowed > most:
         allowed = max(int(allowed * (0.7 if allowed < 32 else 0.5)), most)
         draft, _ = train(problem, draft, max_iter=_ITERATIONS, condition_price=price)

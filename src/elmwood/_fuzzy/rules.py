@@ -11,11 +11,36 @@ _DATE_UNITS = {"D": 1.0, "m": 1 / 1440, "s": 1 / 86400, "ms": 1e-3 / 86400, "us"
 
 
 @dataclass(frozen=True)
+class LogScale:
+    """asinh((value - origin) / knee): linear within a knee of the origin, and a log beyond."""
+
+    origin: float
+    knee: float
+
+    def __call__(self, values: Any) -> Any:
+        return np.arcsinh((values - self.origin) / self.knee)
+
+    def value_at(self, places: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return self.origin + self.knee * np.sinh(places)
+
+    def unit_at(self, value: float) -> float:
+        """How far a value moves for a small step on this scale, per unit of that step."""
+        return math.hypot(value - self.origin, self.knee)
+
+    def formula(self, name: str, *, rounded: bool = False) -> str:
+        origin = shown(abs(self.origin), 1e-5 * self.knee if rounded else 0.0, is_date=False)
+        moved = f"({name} {'-' if self.origin > 0 else '+'} {origin})" if self.origin else name
+        return f"asinh({moved} / {significant(self.knee, 6 if rounded else 17)})"
+
+
+@dataclass(frozen=True)
 class NumberCondition:
     """The membership of a value is height × exp(-½ ((value - centre) / width)²).
 
     That of a gap is `missing`, and `had_gaps` says if it was learnt from gaps. Dates are in
     days from 1970. `reach` is the distance in widths from the centre to the column's mean.
+    With a `log_scale`, the value and the centre are put on it first, and the width is on it.
     """
 
     column: str
@@ -27,6 +52,13 @@ class NumberCondition:
     had_gaps: bool
     is_date: bool
     reach: float
+    log_scale: LogScale | None
+
+    def membership(self, values: Any) -> Any:
+        """Of values that are not gaps."""
+        placed = self.log_scale or np.asarray
+        distances = (placed(values) - placed(self.centre)) / self.width
+        return self.height * np.exp(-0.5 * distances**2)
 
     def __str__(self) -> str:
         # Far from the centre, rounding has more effect on the membership.
@@ -35,12 +67,18 @@ class NumberCondition:
         if math.isinf(self.width):
             parts = [f"any value {significant(self.height)}"]
         else:
-            centre = shown(self.centre, 5e-3 * self.width / leverage, self.is_date)
-            parts = [f"centre {centre}", f"width {width}" + " days" * self.is_date]
+            centre = self.shown(self.centre, self.width / leverage)
+            name = "log width" if self.log_scale else "width"
+            parts = [f"centre {centre}", f"{name} {width}" + " days" * self.is_date]
             parts += [f"height {significant(self.height)}"] * (self.height != 1)
         if self.had_gaps:
             parts.append(f"missing {significant(self.missing)}")
         return f"{one_line(self.column)} is {self.term} ({', '.join(parts)})"
+
+    def shown(self, value: float, width: float) -> str:
+        """A value of this column, rounded to a small share of a `width`."""
+        step = width if self.log_scale is None else min(width, 1) * self.log_scale.unit_at(value)
+        return shown(value, 5e-3 * step, self.is_date)
 
 
 @dataclass(frozen=True)
@@ -91,11 +129,13 @@ class Rules(Sequence[Rule]):
     """All that a model predicts from. The share `doubt` of every vote goes to all classes alike.
 
     `fills` has the value that a gap stands for, in each numeric column that had none in training.
+    `log_scales` has those of the columns that are read on one.
     """
 
     rules: tuple[Rule, ...]
     doubt: float
     fills: dict[str, str]
+    log_scales: dict[str, LogScale]
 
     @overload
     def __getitem__(self, index: int) -> Rule: ...
@@ -121,6 +161,10 @@ class Rules(Sequence[Rule]):
             "A rule's vote is its weight times its memberships, each Gaussian or as listed.",
             "A class's probability is its share of the votes.",
         ]
+        if self.log_scales:
+            scales = self.log_scales.items()
+            formulas = (scale.formula(one_line(name), rounded=True) for name, scale in scales)
+            lines.append(f"A log width is measured in: {', '.join(formulas)}.")
         if self.doubt:
             lines.append(
                 f"Doubt: {significant(self.doubt)} of each vote goes to all classes alike."
@@ -144,6 +188,8 @@ def shown(value: float, step: float, is_date: bool) -> str:
     """A number or date, rounded to within `step`."""
     if is_date:
         return _date(value, step)
+    if not 0 < step < math.inf:
+        return significant(value, 1 if step else 17)
     return significant(value, math.ceil(math.log10(max(abs(value) / step, 1.0))) + 1)
 
 

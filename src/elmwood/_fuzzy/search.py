@@ -50,7 +50,7 @@ def search_rules(
         latest, counts = trained(more), more
         losses = row_losses(latest.rules, unseen, problem.loss)
         failures += 1
-        if _is_clear_gain(least, losses, unseen.weights()):
+        if is_clear_gain(least, losses, unseen.weights()):
             best, least, failures = latest, losses, 0
     return best
 
@@ -68,9 +68,9 @@ def _knows_little(draft: Draft, block: Block) -> bool:
     return bool(_errors_by_class(draft, block).sum() > 0.75 * guessing)
 
 
-def _is_clear_gain(before: Array, after: Array, weights: Array) -> bool:
-    """Whether the mean loss falls by more than its standard error, and by enough to matter."""
+def is_clear_gain(before: Array, after: Array, weights: Array, errors: float = 1.0) -> bool:
+    """Whether the mean loss falls by this many standard `errors`, and by enough to matter."""
     weights = weights / weights.sum()
     gain = weights @ (before - after)
-    error = np.linalg.norm(weights * (before - after - gain))
+    error = errors * np.linalg.norm(weights * (before - after - gain))
     return bool(gain > max(error, _LEAST_SHARE * (weights @ before), _LEAST_GAIN))

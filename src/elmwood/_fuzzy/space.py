@@ -9,6 +9,7 @@ from scipy import sparse
 from elmwood._arrays.backend import Array, dense, empty_columns, like, namespace
 from elmwood._arrays.elementwise import clip
 from elmwood._blocks.rows import Block, Index, Rows
+from elmwood._descent.log_scales import NO_LOG_SCALES, LogScales
 from elmwood._inputs.encoder import Feature
 from elmwood._records import record
 
@@ -27,11 +28,11 @@ _PLAUSIBLE = 30.0
 @record("fuzzy_space")
 @dataclass(frozen=True, eq=False)
 class Space:
-    """z = (x[:, features] - shift) * stretch, for encoded rows x.
+    """z = (x[:, features] - shift) * stretch, for encoded rows x, with some features on `logs`.
 
     `columns` has each feature's column in the user's table. A rule's memberships on the
     features of one column make one condition. `cuts` has the values of z at which one
-    linguistic term ends and the next begins.
+    linguistic term ends and the next begins, and `squares` the mean of z².
     """
 
     features: Array
@@ -40,12 +41,16 @@ class Space:
     stretch: Array
     is_number: Array
     cuts: Array
+    squares: Array
+    logs: LogScales
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, kept: Array) -> "Space":
-        return Space(*(getattr(self, field.name)[kept] for field in fields(self)))
+        """`kept` is a mask."""
+        arrays = {field.name: getattr(self, field.name)[kept] for field in fields(self)[:-1]}
+        return Space(**arrays, logs=self.logs.on_features(kept))
 
     @cached_property
     def n_numbers(self) -> int:
@@ -63,7 +68,9 @@ class Space:
         x = dense(x if d == x.shape[1] else x[:, self.features])
         expanded = empty_columns(x.shape[0], k + d + 1, x)
         xp, z = namespace(x), expanded[:, k:-1]
-        xp.subtract(x, like(self.shift, x), out=z)
+        z[...] = x
+        self.logs.apply(z)
+        z -= like(self.shift, x)
         z *= like(self.stretch, x)
         if farthest is not None:
             clip(z, -farthest, farthest)
@@ -92,8 +99,11 @@ def sum_by_group(values: Array, groups: Array) -> Array:
     return np.add.reduceat(values[..., order], starts, axis=-1)
 
 
-def learn_space(sample: Block, features: list[Feature]) -> Space:
+def learn_space(sample: Block, features: list[Feature], logs: LogScales = NO_LOG_SCALES) -> Space:
     """Centre every feature. Of too many, keep those whose class means differ most."""
+    if len(logs):
+        sample = replace(sample, x=sample.x.copy())
+        logs.apply(sample.x)
     is_sparse = sparse.issparse(sample.x)
     x = sample.x if is_sparse else np.clip(sample.x, -_PLAUSIBLE, _PLAUSIBLE)
     counts, sums = sample.t.sum(axis=0), np.asarray(x.T @ sample.t)
@@ -113,8 +123,9 @@ def learn_space(sample: Block, features: list[Feature]) -> Space:
     if not is_sparse:
         stretch /= _excess(sample, kept)
     z = (dense(x[:: -(-len(sample) // _CUT_ROWS)][:, kept]) - shift) * stretch
-    cuts = np.array([_cuts(values) for values in z.T]).reshape(-1, len(_CUT_SHARES))
-    return Space(kept, columns[kept], shift, stretch, is_number[kept], cuts)
+    logs = logs.on_features(np.isin(np.arange(len(features)), kept))
+    squares = (z * z).mean(axis=0)
+    return Space(kept, columns[kept], shift, stretch, is_number[kept], _cuts(z), squares, logs)
 
 
 def _excess(sample: Block, kept: Array) -> Array:
@@ -128,6 +139,9 @@ def _excess(sample: Block, kept: Array) -> Array:
     return excess
 
 
-def _cuts(values: Array) -> Array:
-    distinct = np.unique(values)
-    return np.interp(_CUT_SHARES * (len(distinct) - 1), np.arange(len(distinct)), distinct)
+def _cuts(z: Array) -> Array:
+    ordered = np.sort(z.T, axis=1)
+    is_new = np.diff(ordered, axis=1, prepend=-np.inf) > 0
+    distinct, counts = ordered[is_new], is_new.sum(axis=1, keepdims=True)
+    places = counts.cumsum(axis=0) - counts + _CUT_SHARES * (counts - 1)
+    return np.interp(places, np.arange(len(distinct)), distinct) if z.size else places

@@ -10,11 +10,11 @@ from elmwood._fuzzy.gaussians import Gaussians
 from elmwood._fuzzy.rules import (
     CategoryCondition,
     Condition,
+    LogScale,
     NumberCondition,
     Rule,
     Rules,
     level_name,
-    shown,
 )
 from elmwood._fuzzy.space import Space, sum_by_group
 from elmwood._inputs.encoder import Encoder, Feature
@@ -37,9 +37,21 @@ class Wording:
         return [features[j] for j in self.space.features]
 
     @cached_property
+    def log_scales(self) -> list[LogScale | None]:
+        """For each of the `inputs`, in its units."""
+        logs, found = self.space.logs, list[LogScale | None]([None] * len(self.space))
+        for j, origin, knee in zip(logs.columns, logs.origins, logs.knees, strict=True):
+            centre, scale = self.inputs[j].centre, self.inputs[j].scale
+            origin = 0.0 if origin == -centre / scale else centre + scale * origin
+            found[j] = LogScale(float(origin), float(scale * knee))
+        return found
+
+    @cached_property
     def centres(self) -> Array:
+        """Like the widths, in the inputs' units or on their log scales."""
         offsets = np.array([feature.centre for feature in self.inputs])
-        return offsets + self._scales * (self._centres - self._zeros)
+        offsets[self.space.logs.columns] = self.space.logs.shifts
+        return offsets + self._scales * (self._centres + self.space.shift * self.space.stretch)
 
     @cached_property
     def widths(self) -> Array:
@@ -78,12 +90,16 @@ class Wording:
             conditions = tuple(self.conditions[group][i] for group in order[is_used[i, order]])
             rules.append(Rule(i + 1, conditions, labels[i], float(log_weights[i])))
         marked = {feature.column for feature in self.inputs if feature.kind != "number"}
-        fills = {
-            each.name: shown(each.centre, 5e-3 * width, each.column in self.encoder.dates)
-            for each, width in zip(self.inputs, self.widths.min(axis=0), strict=True)
-            if each.column not in marked
-        }
-        return Rules(tuple(rules), gaussians.doubt, fills)
+        fills, log_scales = {}, {}
+        for each, width, group in zip(
+            self.inputs, self.widths.min(axis=0), self.space.groups, strict=True
+        ):
+            if isinstance(condition := self.conditions[group][0], NumberCondition):
+                if each.column not in marked:
+                    fills[each.name] = condition.shown(each.centre, width)
+                if condition.log_scale:
+                    log_scales[condition.column] = condition.log_scale
+        return Rules(tuple(rules), gaussians.doubt, fills, log_scales)
 
     @cached_property
     def _centres(self) -> Array:
@@ -93,12 +109,16 @@ class Wording:
 
     @cached_property
     def _scales(self) -> Array:
-        return np.array([feature.scale for feature in self.inputs]) / self.space.stretch
+        scales = np.array([feature.scale for feature in self.inputs])
+        scales[self.space.logs.columns] = 1 / self.space.logs.stretches
+        return scales / self.space.stretch
 
     @cached_property
     def _zeros(self) -> Array:
         """z where a feature is encoded as 0: a gap in a number, or a mark that is not set."""
-        return -self.space.shift * self.space.stretch
+        zeros = np.zeros((1, len(self.space)))
+        self.space.logs.apply(zeros)
+        return (zeros[0] - self.space.shift) * self.space.stretch
 
     @cached_property
     def _columns(self) -> list[tuple[list[Condition], Array]]:
@@ -139,10 +159,12 @@ class Wording:
         terms, widths = words[np.searchsorted(self.space.cuts[j], z)], self.widths[:, j]
         if is_mark[0]:
             terms, widths = np.where(missing > present, "missing", "given"), widths + np.inf
-        shapes = terms, self.centres[:, j], widths, np.exp(present - peaks), np.exp(missing - peaks)
+        scale = self.log_scales[j]
+        centres = scale.value_at(self.centres[:, j]) if scale else self.centres[:, j]
+        shapes = terms, centres, widths, np.exp(present - peaks), np.exp(missing - peaks)
         name, had_gaps = self.encoder.name(column), bool(is_mark.any())
         conditions: list[Condition] = [
-            NumberCondition(name, term, centre, width, height, gap, had_gaps, is_date, reach)
+            NumberCondition(name, term, centre, width, height, gap, had_gaps, is_date, reach, scale)
             for term, centre, width, height, gap, reach in zip(
                 *(each.tolist() for each in (*shapes, abs(z) * np.sqrt(precisions))), strict=True
             )

@@ -6,40 +6,24 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, empty_columns, namespace
+from elmwood._arrays.backend import HOST, Array, empty_columns
 from elmwood._blocks.rows import Block, Index, Rows
+from elmwood._network.scales import Scales
 from elmwood._nodes.layer import Layer
 from elmwood._records import record
-
-
-@record("tails")
-@dataclass(frozen=True)
-class Tails:
-    """Beyond `knee`, a scaled input grows as its logarithm. One wild value would stall training."""
-
-    knee: float = 32.0
-
-    def __call__(self, x: Array) -> Array:
-        if sparse.issparse(x):
-            return x
-        xp, size = namespace(x), abs(x)
-        if not (is_far := size > self.knee).any():
-            return x
-        x = xp.asarray(x, copy=True)
-        x[is_far] = xp.copysign(self.knee * (1 + xp.log(size[is_far] / self.knee)), x[is_far])
-        return x
 
 
 @record("network_features")
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A `warp` of the encoded inputs, and the `fixed` nodes of the ELM that it began as, if any.
+    """The encoded inputs on their `scales`, or the `warp` and `fixed` nodes of a refined ELM.
 
     The column of ones puts the first layer's biases inside its matrix product.
     """
 
     warp: Any = None
     fixed: Layer | None = None
+    scales: Scales | None = None
 
     @property
     def n_fixed(self) -> int:
@@ -52,8 +36,12 @@ class Features:
         if sparse.issparse(x):
             fixed = [] if self.fixed is None else [self.fixed(x)]
             return sparse.hstack([x, np.ones((n_rows, 1), x.dtype), *fixed], "csr")
+        n_inputs += 0 if self.scales is None else len(self.scales.repeated)
         extended = empty_columns(n_rows, n_inputs + 1 + self.n_fixed, x)
-        extended[:, :n_inputs] = x
+        if self.scales is None:
+            extended[:, :n_inputs] = x
+        else:
+            self.scales.write(x, extended[:, :n_inputs])
         extended[:, n_inputs] = 1
         if self.fixed is not None:
             self.fixed.write(x, extended[:, n_inputs + 1 :])

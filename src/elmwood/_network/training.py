@@ -15,6 +15,9 @@ _FIRST_SAMPLE, _GROWTH, _SAMPLE_ITERATIONS = 1500, 4, 30
 _ROUND_ITERATIONS = 12
 
 _FIRST_ALPHA = 0.5
+# Twins with a handful of rows each fail on any data, and would call for a constant model.
+# So alpha is at most 1 on this many rows, and far less on fewer.
+_FEW_ROWS = 12
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 7
 # At the best alpha the gap was about this share of alpha ‖w‖² / n on most data. Theory says 1.
 _GAP_SHARE = 0.6
@@ -86,7 +89,8 @@ class Training:
         n × the gap between unseen and seen rows' losses. Every row is seen by one twin and
         unseen by the other, so its own difficulty cancels from the gap.
         """
-        twins, alpha = [self.start.vector()] * 2, _FIRST_ALPHA
+        most = (self.rows.n_rows / _FEW_ROWS) ** 3
+        twins, alpha = [self.start.vector()] * 2, min(_FIRST_ALPHA, most)
         if not samples:
             return twins[0], alpha
         # A deeper network can do more with the same ‖w‖².
@@ -98,7 +102,7 @@ class Training:
             wanted = share * alpha * np.mean([w.dot(w) for w in twins]) / samples[0].n_rows
             ratio = gap / wanted if wanted else 1.0
             change = float(np.clip(ratio**_DAMPING, 1 / _MOST_CHANGE, _MOST_CHANGE))
-            alpha *= change
+            alpha = min(alpha * change, most)
             if done >= _LEAST_ROUNDS and 1 / _SETTLED < change < _SETTLED:
                 break
         return twins[0], alpha

@@ -83,6 +83,12 @@ def _usual_span(model: Any, column: int) -> tuple[float, float]:
     at = numbers.columns.tolist().index(column)
     # A column with one value and gaps has no scale.
     reach = _SCALES_EITHER_SIDE * np.nan_to_num(numbers.scale[at], posinf=1.0)
+    logs = model.space_.logs
+    logs = logs[model.space_.features[logs.columns] == at]
+    if len(logs):
+        places = logs.shifts + np.array([-1, 1]) * _SCALES_EITHER_SIDE / logs.stretches
+        low, high = logs.origins + logs.knees * np.sinh(places)
+        return tuple(numbers.centre[at] + numbers.scale[at] * np.array([low, high]))
     return numbers.centre[at] - reach, numbers.centre[at] + reach
 
 
@@ -93,9 +99,12 @@ def _draw_curves(
     for (_, test), style in zip(tests, styles, strict=True):
         # A narrow peak could fall between evenly spaced points.
         near = test.centre + min(test.width, span[1] - span[0]) * np.linspace(-4, 4, 41)
+        if scale := test.log_scale:
+            near = scale.value_at(np.linspace(*scale(np.array(span)), 400))
         x = np.union1d(even, near[(span[0] < near) & (near < span[1])])
-        y = test.height * np.exp(-0.5 * ((x - test.centre) / test.width) ** 2)
-        lines += ax.plot(canvas.positions(ax, x, test.is_date), y, **style)
+        lines += ax.plot(canvas.positions(ax, x, test.is_date), test.membership(x), **style)
+    if (scale := tests[0][1].log_scale) and not scale.origin:
+        ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(scale.knee)))
     ax.set_ylim(-0.03, 1.05)
     return lines
 

@@ -1,9 +1,11 @@
 """The .fis text of MATLAB's and Octave's fuzzy logic toolboxes, which FuzzyLite also reads."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
-from elmwood._exports.fuzzy.system import System, number
+from elmwood._exports.fuzzy.names import Identifiers
+from elmwood._exports.fuzzy.system import Input, System, number
 from elmwood._exports.fuzzy.thresholds import FUZZYLITE, UNDERFLOW, Engine, left_out
 from elmwood._exports.fuzzy.translation import system_of
 from elmwood._exports.outcome import Exported
@@ -18,7 +20,8 @@ _ENGINES = [
 
 
 def to_fis(model: Any, X: Any) -> Exported:
-    system = system_of(model)
+    given = system_of(model)
+    system = _with_log_inputs(given)
     sections = [[f"% {line}" for line in system.legend()], _header(system)]
     for i, each in enumerate(system.inputs, 1):
         terms = [(t.name, "gaussmf", [t.width, t.centre]) for t in each.listed_terms()]
@@ -27,8 +30,29 @@ def to_fis(model: Any, X: Any) -> Exported:
     for i, name in enumerate(system.outputs, 1):
         sections.append(_variable(f"Output{i}", name, (0, 1), constants))
     text = "\n\n".join("\n".join(lines) for lines in [*sections, _rules(system)]) + "\n"
-    notes, warnings = left_out(model, system, X, _ENGINES)
+    notes, warnings = left_out(model, given, X, _ENGINES)
+    if added := len(system.inputs) - len(given.inputs):
+        notes.append(
+            f"Inputs to compute from the one before, as its log scale: {added:,}. The .fll format "
+            "needs none, nor does a model fitted with log_scales=False."
+        )
     return Exported(text.encode(), [*system.notes(), _ROUNDING, *notes], warnings)
+
+
+def _with_log_inputs(system: System) -> System:
+    """The format has no formulas, so a column's log scale is an input of its own.
+
+    The column stays too: an engine then refuses the bare table, where it would misread it.
+    """
+    name, inputs = Identifiers([*(x.name for x in system.inputs), *system.outputs]), []
+    for each in system.inputs:
+        if each.log_scale is None:
+            inputs.append(each)
+        else:
+            meaning = each.log_scale.formula(each.name)
+            inputs.append(replace(each, terms={}))
+            inputs.append(Input(name(f"asinh_{each.name}"), meaning, [], terms=each.terms))
+    return replace(system, inputs=inputs)
 
 
 def _header(system: System) -> list[str]:

@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from elmwood._exports.fuzzy.system import System, number
+import numpy as np
+
+from elmwood._exports.fuzzy.system import ANYTHING, Input, System, Term, number
 from elmwood._exports.fuzzy.thresholds import UNDERFLOW, Engine, left_out
 from elmwood._exports.fuzzy.translation import system_of
 from elmwood._exports.outcome import Exported
@@ -22,8 +24,7 @@ def to_fll(model: Any, X: Any) -> Exported:
     lines += [f"# Weights are times {_LIFT:g}, so that weak rules count too.", "Engine: elmwood"]
     for each in system.inputs:
         lines += _variable(f"InputVariable: {each.name}", *each.range(_REACH))
-        for term in each.listed_terms():
-            lines.append(f"  term: {term.name} Gaussian {number(term.centre)} {number(term.width)}")
+        lines += [f"  term: {term.name} {_shape(each, term)}" for term in each.listed_terms()]
     for name in system.outputs:
         lines += [
             *_variable(f"OutputVariable: {name}", 0, 1),
@@ -37,6 +38,23 @@ def to_fll(model: Any, X: Any) -> Exported:
     text = "\n".join([*lines, *_rules(system), ""])
     notes, warnings = left_out(model, system, X, _ENGINES)
     return Exported(text.encode(), [*system.notes(), *notes], warnings)
+
+
+def _shape(owner: Input, term: Term) -> str:
+    if owner.log_scale is None or term is ANYTHING:
+        return f"Gaussian {number(term.centre)} {number(term.width)}"
+    origin, knee = owner.log_scale.origin, owner.log_scale.knee
+    distance = f"(asinh((x {_less(origin)}) / {_plain(knee)}) {_less(term.centre)})"
+    return f"Function exp(0 - 0.5 * pow({distance} / {_plain(term.width)}, 2))"
+
+
+def _less(value: float) -> str:
+    return f"{'-' if value > 0 else '+'} {_plain(abs(value))}"
+
+
+def _plain(value: float) -> str:
+    """In a formula, FuzzyLite takes the sign of an exponent for an operator."""
+    return np.format_float_positional(value, trim="-")
 
 
 def _variable(title: str, low: float, high: float) -> list[str]:

@@ -3,13 +3,14 @@
 import json
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from elmwood._tables.account import visible
 
-# FuzzyLite reads these in a rule as its keywords, hedges and functions.
+# FuzzyLite reads these in a rule as its keywords, hedges and functions, and x as a term's argument.
 _RESERVED = frozenset(
     """
-    if is then and or with any extremely not seldom somewhat very
+    x if is then and or with any extremely not seldom somewhat very
     abs acos acosh asin asinh atan atan2 atanh ceil cos cosh eq exp fabs floor fmod ge gt le log
     log10 log1p lt max min neq pow round sin sinh sqrt tan tanh
     """.split()  # noqa: SIM905
@@ -21,8 +22,8 @@ _LONGEST = 56
 class Identifiers:
     """Turns any text into letters, digits and underscores, and gives no name twice."""
 
-    def __init__(self) -> None:
-        self._taken, self._counts = set(_RESERVED), dict[str, int]()
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken, self._counts = {*_RESERVED, *taken}, dict[str, int]()
 
     def __call__(self, text: str) -> str:
         letters = unicodedata.normalize("NFKD", text.replace("ß", "ss"))

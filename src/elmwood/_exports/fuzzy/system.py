@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._fuzzy.rules import LogScale
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ ANYTHING = Term("anything", 0.0, 1e100)
 class Input:
     """Its value is `centre` + `scale` × the sum of the encoded `features`.
 
-    `terms` are by the numbers of their rules, from 0.
+    `terms` are by the numbers of their rules, from 0, and are on the `log_scale` if there is one.
     """
 
     name: str
@@ -31,6 +32,7 @@ class Input:
     centre: float = 0.0
     scale: float = 1.0
     is_mark: bool = False
+    log_scale: LogScale | None = None
     terms: dict[int, Term] = field(default_factory=dict)
 
     def range(self, reach: float) -> tuple[float, float]:
@@ -78,6 +80,7 @@ class System:
         for each in self.inputs:
             if each.terms:
                 values = each.centre + each.scale * x[:, each.features].sum(axis=1, keepdims=True)
+                values = each.log_scale(values) if each.log_scale else values
                 centres, widths = np.array([(t.centre, t.width) for t in each.terms.values()]).T
                 logs[:, list(each.terms)] -= 0.5 * ((values - centres) / widths) ** 2
         return logs

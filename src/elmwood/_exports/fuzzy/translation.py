@@ -77,6 +77,7 @@ class _Translator:
         made = Input(
             self.name(name), meaning, [self.numbers[column]], feature.centre, feature.scale
         )
+        made.log_scale = wording.log_scales[place]
         for rule, condition in enumerate(wording.conditions[self.space.groups[place]]):
             if (width := wording.widths[rule, place]) < math.inf:
                 term = f"{condition.term.replace(' ', '_')}_{rule + 1}"

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from elmwood._descent.log_scales import LogScales
 from elmwood._exports.onnx import groups  # noqa: F401 (registers their forms)
 from elmwood._exports.onnx.graph import softmax
 from elmwood._exports.onnx.tracing import form_of, total, traced
 from elmwood._fuzzy.gaussians import Gaussians
 from elmwood._fuzzy.space import Space
 from elmwood._network.activations import ACTIVATIONS
-from elmwood._network.features import Tails
+from elmwood._network.scales import KNEE, Scales
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._nodes.warp import Columns, Warp
 from elmwood._readouts.calibration import _PLACES, _WIDTHS, Calibration
@@ -61,14 +62,27 @@ def _calibration(calibration: Calibration, scores: Any) -> Any:
     return (1 + np.tanh((rise(scores) - rise(1 - scores)) / 2)) / 2
 
 
-@form_of(Tails)
-def _tails(tails: Tails, x: Any) -> Any:
-    growth = tails.knee * np.log(np.maximum(abs(x), tails.knee) / tails.knee)
-    return x.clip(-tails.knee, tails.knee) + np.sign(x) * growth
+def _with_logs(logs: LogScales, x: Any, width: int) -> Any:
+    if not len(logs):
+        return x
+    bent = np.arcsinh((x.take(logs.columns, 1) - logs.origins) / logs.knees)
+    places = np.arange(width)
+    places[logs.columns] = width + np.arange(len(logs))
+    return np.hstack([x, (bent - logs.shifts) * logs.stretches]).take(places, 1)
+
+
+def _scaled(scales: Scales, x: Any, width: int) -> Any:
+    """`width` is that of the result."""
+    z = _with_logs(scales.logs, x, width - len(scales.repeated))
+    if len(scales.repeated):
+        z = np.hstack([z, x.take(scales.repeated, 1) * scales.factors])
+    return z.clip(-KNEE, KNEE) + np.sign(z) * KNEE * np.log(np.maximum(abs(z), KNEE) / KNEE)
 
 
 def network_scores(features: Any, network: Any, x: Any) -> Any:
     h = x = traced(features.warp, x)
+    if features.scales is not None:
+        h = _scaled(features.scales, x, network.layers[0].shape[1] - 1)
     for depth, layer in enumerate(network.layers):
         if depth:
             ACTIVATIONS[network.activation].apply(h)
@@ -78,7 +92,8 @@ def network_scores(features: Any, network: Any, x: Any) -> Any:
 
 @form_of(Space)
 def _space(space: Space, x: Any) -> Any:
-    return (x.take(space.features, 1) - space.shift) * space.stretch
+    x = _with_logs(space.logs, x.take(space.features, 1), len(space))
+    return (x - space.shift) * space.stretch
 
 
 @form_of(Gaussians)
