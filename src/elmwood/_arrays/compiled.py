@@ -17,6 +17,8 @@ _OPTIONS: Any = {"fastmath": {"contract", "nnan", "ninf", "nsz"}, "error_model":
 _compile = compiler(**_OPTIONS)
 # Rows at a time, so that what is being summed stays in the first cache.
 _TILE = 2048
+# Rows whose results fill a line of the cache when they are written to a column.
+_FEW = 16
 
 
 def _exp(x: Any) -> Any:
@@ -143,3 +145,40 @@ def steps(
                         whole = max((values[i] - start) * rate, zero)
                         t = min(whole, one)
                         total[i] *= t * t * t * (one - half * t) + (whole - t)
+
+
+@_compile
+def _write_rows(rows: Any, out: Any) -> None:
+    for j in range(out.shape[1]):
+        for i in range(len(out)):
+            out[i, j] = rows[i, j]
+
+
+@_compile
+def sparse_times_dense(values: Any, columns: Any, starts: Any, right: Any, out: Any) -> None:
+    """out ← left @ right, where the first three arguments are left in CSR form."""
+    for first in range(0, len(out), _FEW):
+        totals = np.zeros((min(_FEW, len(out) - first), out.shape[1]), out.dtype)
+        for i in range(len(totals)):
+            total = totals[i]
+            for k in range(starts[first + i], starts[first + i + 1]):
+                value, row = values[k], right[columns[k]]
+                for j in range(len(row)):
+                    total[j] += value * row[j]
+        _write_rows(totals, out[first : first + _FEW])
+
+
+@_compile
+def sparse_times_sparse(values: Any, columns: Any, starts: Any, right: Any, out: Any) -> None:
+    """The same, where `right` holds three such arrays too."""
+    factors, places, begins = right
+    for first in range(0, len(out), _FEW):
+        totals = np.zeros((min(_FEW, len(out) - first), out.shape[1]), out.dtype)
+        for i in range(len(totals)):
+            total = totals[i]
+            for k in range(starts[first + i], starts[first + i + 1]):
+                value, column = values[k], columns[k]
+                # Unsigned indices spare the check for negative ones.
+                for m in range(np.uint64(begins[column]), np.uint64(begins[column + 1])):
+                    total[np.uint32(places[m])] += value * factors[m]
+        _write_rows(totals, out[first : first + _FEW])

@@ -9,6 +9,7 @@ from scipy.linalg import get_lapack_funcs
 
 from elmwood._arrays import cuda
 from elmwood._arrays.backend import Array, dense, is_tensor, namespace, to_host
+from elmwood._arrays.elementwise import compiled_for
 
 _LAPACK_BLOCK = 32
 
@@ -23,8 +24,18 @@ def product(left: Array, right: Array, out: Array) -> None:
         np.matmul(left, right, out=out)
     elif is_tensor(out):
         namespace(out).addmm(out, left, right, beta=0, out=out)
+    elif sparse.issparse(left) and out.dtype.kind == "f" and (loops := compiled_for(out, cost=4)):
+        if sparse.issparse(right):
+            loops.sparse_times_sparse(*_csr_parts(left), _csr_parts(right), out)
+        else:
+            loops.sparse_times_dense(*_csr_parts(left), np.ascontiguousarray(right), out)
     else:
         out[...] = dense(left @ right)
+
+
+def _csr_parts(matrix: Array) -> tuple[Array, Array, Array]:
+    matrix = matrix.tocsr()
+    return matrix.data, matrix.indices, matrix.indptr
 
 
 def product_rounding(matrix: Array) -> float:

@@ -103,6 +103,13 @@ class Space:
         if isinstance(feature, str) and feature in names:
             return names.index(feature)
         is_position = isinstance(feature, numbers.Integral) and not isinstance(feature, bool)
+        if is_position and str(feature) in names and names.index(str(feature)) != feature:
+            if feature < len(names):
+                raise ValueError(
+                    f"feature {feature} could be a position or a name. Write '{feature}' for the "
+                    f"column of that name, or {names[feature]!r} for the one at that position."
+                )
+            return names.index(str(feature))
         if is_position and -len(names) <= feature < len(names):
             return int(feature) % len(names)
         near = difflib.get_close_matches(str(feature), names, n=1)

@@ -13,7 +13,7 @@ from elmwood._arrays.backend import Array
 
 _GAP_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "-"})
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_NUMBER = (numbers.Real, Decimal, np.bool_)
+_NUMBER = (float, numbers.Real, Decimal, np.bool_)
 # A column with fewer distinct numbers than this may well be codes, such as 1, 2, 3, "4+".
 _FEWEST_MEASUREMENTS = 20
 
@@ -31,7 +31,12 @@ def _iso_date(text: Any) -> datetime.datetime | None:
 
 
 def _is_date(cell: Any) -> bool:
-    return isinstance(_iso_date(cell) if isinstance(cell, str) else cell, datetime.date)
+    return isinstance(_iso_date(cell) if isinstance(cell, str) else _start(cell), datetime.date)
+
+
+def _start(cell: Any) -> Any:
+    """A pandas period, such as a month, stands for its first moment."""
+    return getattr(cell, "start_time", cell)
 
 
 def _number(cell: Any) -> float | None:
@@ -48,7 +53,9 @@ def _number(cell: Any) -> float | None:
         return float(cell)
     if is_gap(cell):
         return math.nan
-    if isinstance(cell, datetime.date):
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if isinstance(cell := _start(cell), datetime.date):
         if not isinstance(cell, datetime.datetime):
             cell = datetime.datetime.combine(cell, datetime.time())
         moment: datetime.datetime = cell.replace(tzinfo=cell.tzinfo or datetime.UTC)

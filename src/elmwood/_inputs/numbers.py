@@ -1,6 +1,8 @@
 """Scaling numeric columns and filling their gaps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +15,8 @@ from elmwood._records import record
 SCALINGS = ("standard", "range", "none")
 # Wider sparse input is never made dense, not even a block of it.
 _WIDEST_DENSE = 2048
+_SPARSE_BLOCK = 8192
+_OTHER_UNITS = 8
 # Scaled values are held to this, so that their squares can be summed in float32.
 _LARGEST = 1e12
 _TRIMMED = 0.02
@@ -35,11 +39,9 @@ class Numbers:
     stays_sparse: bool = False
 
     def encode(self, table: Table, rows: Index, dtype: str) -> Array:
-        raw = table.numbers(rows, self.columns)
-        if table.is_sparse:
-            if self.stays_sparse:
-                return self._encode_sparse(raw, table).astype(dtype)
-            raw = raw.toarray()
+        if table.is_sparse and self.stays_sparse:
+            return self._encode_sparse(table, rows, dtype)
+        raw = dense(table.numbers(rows, self.columns))
         values = raw - self.centre
         values /= self.scale
         marks = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
@@ -51,11 +53,26 @@ class Numbers:
             return np.concatenate([values, marks], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
 
-    def _encode_sparse(self, raw: Array, table: Table) -> Array:
-        _refuse_infinite(raw.indices[np.isinf(raw.data)], self.columns, table)
-        values = raw.data / self.scale[raw.indices]
-        _mend(values)
-        return sparse.csr_array((values, raw.indices, raw.indptr), shape=raw.shape)
+    @cached_property
+    def _places(self) -> Array:
+        """Each column's place among the features, or -1. The last stands for all later columns."""
+        places = np.full(self.columns.max(initial=0) + 2, -1, np.int32)
+        places[self.columns] = np.arange(len(self.columns))
+        return places
+
+    def _encode_sparse(self, table: Table, rows: Index, dtype: str) -> Array:
+        """SciPy's choice of columns would cost as much for one row as the table is wide."""
+        raw = table.numbers(rows, range(table.n_columns))
+        places, data, starts = self._places.take(raw.indices, mode="clip"), raw.data, raw.indptr
+        if not (is_kept := places >= 0).all():
+            kept = np.flatnonzero(is_kept)
+            places, data, starts = places[kept], data[kept], kept.searchsorted(starts)
+        values = data / self.scale.take(places)
+        if not np.vdot(values, values) < _LARGEST**2:
+            _refuse_infinite(places[np.isinf(data)], self.columns, table)
+            _mend(values)
+        parts = values.astype(dtype, copy=False), places, starts.astype(raw.indptr.dtype)
+        return sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
 
 
 def learn_numbers(
@@ -63,7 +80,7 @@ def learn_numbers(
 ) -> Numbers:
     """Learn from the rows numbered in `counted`, or all. Constant columns are usually left out."""
     if table.is_sparse and len(columns) > _WIDEST_DENSE:
-        return _learn_sparse(table, columns, scaling, keeps_constants)
+        return _learn_sparse(table, columns, scaling, counted, keeps_constants)
     most = min(4096, max(2**20 // max(len(columns), 1), 1024))
     rows = fixed_sample(table, most, counted)
     sample = np.array(dense(table.numbers(rows, columns)).T, dtype=float, order="C")
@@ -137,28 +154,46 @@ def _without_codes(ordered: Array, low: Array, high: Array, median: Array) -> tu
 
 def _extremes(table: Table, columns: Array, counted: Array | None) -> tuple[Array, Array]:
     low, high = np.full(len(columns), np.nan), np.full(len(columns), np.nan)
-    step = block_rows_for(len(columns))
-    for start in range(0, table.n_rows if counted is None else len(counted), step):
-        rows = slice(start, start + step)
-        values = dense(table.numbers(rows if counted is None else counted[rows], columns))
+    for rows in _blocks(table, counted, block_rows_for(len(columns))):
+        values = dense(table.numbers(rows, columns))
         low = np.fmin(low, np.fmin.reduce(values, axis=0))
         high = np.fmax(high, np.fmax.reduce(values, axis=0))
     _refuse_infinite(np.isinf(low) | np.isinf(high), columns, table)
     return np.nan_to_num(low), np.nan_to_num(high)
 
 
-def _learn_sparse(table: Table, columns: Array, scaling: str, keeps_constants: bool) -> Numbers:
-    """Zeros stay zeros, and each column that has other values is scaled into [-1, 1]."""
-    largest = np.zeros(len(columns))
-    for start in range(0, table.n_rows, 8192):
-        part = table.numbers(slice(start, start + 8192), columns)
-        np.fmax.at(largest, part.indices, np.abs(part.data.astype(float)))
-    _refuse_infinite(np.isinf(largest), columns, table)
-    if scaling == "none":
-        largest[:] = 1
-    largest[largest == 0] = keeps_constants
-    kept = np.flatnonzero(largest)
-    return Numbers(columns[kept], np.zeros(len(kept)), largest[kept], kept[:0], stays_sparse=True)
+def _learn_sparse(
+    table: Table, columns: Array, scaling: str, counted: Array | None, keeps_constants: bool
+) -> Numbers:
+    """Zeros stay zeros. Columns share one scale, so that counts and tf-idf keep their meaning.
+
+    One whose values are of quite another size is in other units, and has its own.
+    """
+    largest, totals, counts = np.zeros((3, len(columns)))
+    for rows in _blocks(table, counted, _SPARSE_BLOCK):
+        part = table.numbers(rows, columns)
+        sizes = np.nan_to_num(np.abs(part.data, dtype=float), copy=False, posinf=np.inf)
+        totals += np.bincount(part.indices, sizes / table.n_rows, len(columns))
+        counts += np.bincount(part.indices, sizes > 0, len(columns))
+        if scaling == "range":
+            np.maximum.at(largest, part.indices, sizes)
+    _refuse_infinite(np.isinf(totals), columns, table)
+    is_used = counts > 0
+    own = totals[is_used] * (table.n_rows / counts[is_used])
+    shared = np.median(own) if len(own) and scaling == "standard" else 1.0
+    scale = np.full(len(columns), shared)
+    if scaling == "range":
+        scale[is_used] = largest[is_used]
+    elif scaling == "standard":
+        scale[is_used] = np.where(abs(np.log(own / shared)) > np.log(_OTHER_UNITS), own, shared)
+    kept = np.flatnonzero(is_used | keeps_constants | (scaling == "none"))
+    return Numbers(columns[kept], np.zeros(len(kept)), scale[kept], kept[:0], stays_sparse=True)
+
+
+def _blocks(table: Table, counted: Array | None, step: int) -> Iterator[Index]:
+    for start in range(0, table.n_rows if counted is None else len(counted), step):
+        rows = slice(start, start + step)
+        yield rows if counted is None else counted[rows]
 
 
 def _refuse_infinite(where: Array, columns: Array, table: Table) -> None:

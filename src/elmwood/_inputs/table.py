@@ -1,10 +1,12 @@
 """One view of arrays, sparse matrices and data frames, read a few rows at a time."""
 
 import copy
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -21,10 +23,12 @@ Storage: TypeAlias = Literal["number", "date", "category", "mixed"]
 _MICROSECONDS_A_DAY = 86_400e6
 # From this many rows, Arrow finds a column's different cells faster than Python does.
 _ARROW_FROM = 1000
+# Up to this many rows, reading every cell in Python is faster than asking for each column.
+_FEW_ROWS = 16
 
 
 class Table(ABC):
-    """Columns are addressed by position. `names` is None unless some have text names."""
+    """Columns are addressed by position. `names` is None if they have no other."""
 
     n_rows: int
     n_columns: int
@@ -72,7 +76,8 @@ class ArrayTable(Table):
         return "number" if kind in "biuf" else "date" if kind == "M" else "mixed"
 
     def numbers(self, rows: Index, columns: Array) -> Array:
-        part = self.values[rows]
+        is_whole = self.is_sparse and isinstance(rows, slice) and rows == slice(0, self.n_rows)
+        part = self.values if is_whole else self.values[rows]
         if len(columns) != self.n_columns:
             part = part[:, columns] if self.is_sparse else part.take(columns, axis=1)
         if part.dtype.kind in "biuf":
@@ -94,9 +99,9 @@ class FrameTable(Table):
         if all(isinstance(label, str) for label in labels):
             self.names = tuple(labels)
         else:
-            # Labels such as "region", 2020, 2021 are names. Numbers alone are mere positions.
+            # Labels such as 2020 and 2021 are names. Those that pandas gives are mere positions.
             texts = tuple(map(str, labels))
-            if any(isinstance(label, str) for label in labels) and len(set(texts)) == len(texts):
+            if labels != list(range(len(labels))) and len(set(texts)) == len(texts):
                 self.names = texts
             frame = frame.rename({label: self.name(j) for j, label in enumerate(labels)})
         self.frame = frame
@@ -104,6 +109,8 @@ class FrameTable(Table):
         self.labels = frame.columns
         self.dtypes = frame.schema.dtypes()
         self._plain = [dtype.is_integer() or dtype.is_float() for dtype in self.dtypes]
+        self._order = np.arange(self.n_columns)
+        self._is_short = self.n_rows <= _FEW_ROWS and not all(self._plain)
         self._selections: dict[bytes, nw.DataFrame[Any]] = {}
 
     def storage(self, column: int) -> Storage:
@@ -115,16 +122,14 @@ class FrameTable(Table):
         return "category" if dtype in (nw.Categorical, nw.Enum) else "mixed"
 
     def numbers(self, rows: Index, columns: Array) -> Array:
+        if self._is_short:
+            return self._objects.numbers(rows, columns)
         plain = np.array([self._plain[j] for j in columns], dtype=bool)
         if plain.any():
-            key = columns.tobytes()
-            if key not in self._selections:
-                self._selections[key] = self.frame.select([self.labels[j] for j in columns[plain]])
-            together = self._selections[key][rows].to_numpy()
+            together = self._cut(self._selection(columns[plain]), rows).to_numpy()
             if plain.all() and together.dtype.kind != "O":
                 return together
-        size = len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
-        values = np.empty((len(columns), size)).T
+        values = np.empty((len(columns), self._count(rows))).T
         if plain.any():
             values[:, plain] = together
         for i in np.flatnonzero(~plain):
@@ -132,6 +137,8 @@ class FrameTable(Table):
         return values
 
     def cells(self, rows: Index, column: int) -> list[Any]:
+        if self._is_short:
+            return self._objects.cells(rows, column)
         series = self._series(rows, column)
         if self.dtypes[column] in (nw.Categorical, nw.Enum) and series.implementation.is_pyarrow():
             series = series.cast(nw.String)
@@ -142,12 +149,12 @@ class FrameTable(Table):
         return list(values.tolist())
 
     def distinct(self, rows: Index, column: int) -> tuple[list[Any], Array]:
-        series = self._series(rows, column)
-        is_text = self.dtypes[column] == nw.String
-        if len(series) < _ARROW_FROM or not (is_text or self.storage(column) == "category"):
+        is_text = self.dtypes[column] == nw.String or self.storage(column) == "category"
+        if self._count(rows) < _ARROW_FROM or not is_text:
             return super().distinct(rows, column)
         import pyarrow as pa
 
+        series = self._series(rows, column)
         try:
             coded = pa.table([series.to_arrow()], ["cells"])[0].combine_chunks().dictionary_encode()
         except pa.ArrowException:
@@ -156,8 +163,32 @@ class FrameTable(Table):
         cells = [*coded.dictionary.to_pylist(), None]
         return cells, coded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
 
+    @cached_property
+    def _objects(self) -> ArrayTable:
+        if self.frame.implementation.is_pandas():
+            cells = self.frame.to_native().to_numpy(object)
+        else:
+            each = itertools.chain.from_iterable(self.frame.rows())
+            cells = np.fromiter(each, object).reshape(self.frame.shape)
+        table = ArrayTable(cells[:, self._order])
+        table.names = self.names
+        return table
+
+    def _count(self, rows: Index) -> int:
+        return len(range(self.n_rows)[rows] if isinstance(rows, slice) else rows)
+
+    def _cut(self, data: Any, rows: Index) -> Any:
+        return data if isinstance(rows, slice) and self._count(rows) == self.n_rows else data[rows]
+
+    def _selection(self, columns: Array) -> nw.DataFrame[Any]:
+        if (key := columns.tobytes()) not in self._selections:
+            labels = [self.labels[j] for j in columns]
+            is_all = labels == self.frame.columns
+            self._selections[key] = self.frame if is_all else self.frame.select(labels)
+        return self._selections[key]
+
     def _series(self, rows: Index, column: int) -> Any:
-        return self.frame.get_column(self.labels[column])[rows]
+        return self._cut(self.frame.get_column(self.labels[column]), rows)
 
     def _converted(self, rows: Index, column: int) -> Array:
         series, dtype = self._series(rows, column), self.dtypes[column]
@@ -176,7 +207,8 @@ class FrameTable(Table):
         table.n_columns, table.names, table._selections = len(names), names, {}
         table.labels = [self.labels[j] for j in order]
         table.dtypes = [self.dtypes[j] for j in order]
-        table._plain = [self._plain[j] for j in order]
+        table._plain, table._order = [self._plain[j] for j in order], self._order[order]
+        vars(table).pop("_objects", None)
         return table
 
 
@@ -217,11 +249,12 @@ def as_table(data: Any) -> Table:
         if isinstance(data, Table):
             return data
         raise TypeError("X is a path or an iterator. Read it in parts with elmwood.scan(X).")
-    if type(data) is not np.ndarray and (frame := as_frame(data)) is not None:
+    is_sparse = type(data) is not np.ndarray and sparse.issparse(data)
+    is_matrix = is_sparse or type(data) is np.ndarray
+    if not is_matrix and (frame := as_frame(data)) is not None:
         table = FrameTable(frame)
     else:
-        is_sparse = type(data) is not np.ndarray and sparse.issparse(data)
-        values = data if is_sparse or type(data) is np.ndarray else as_array(data)
+        values = data if is_matrix else as_array(data)
         if values.dtype.kind == "c":
             raise ValueError("Complex data not supported. Give the two parts a column each.")
         if values.ndim != 2:

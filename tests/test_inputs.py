@@ -1,0 +1,79 @@
+"""A table gives the same features, however it is held and however many rows are asked for."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+
+from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
+from elmwood.constraints import Monotonic
+
+
+def varied_frame():
+    rng, n_rows = np.random.default_rng(0), 40
+    seconds = pd.to_timedelta(rng.integers(10**8, size=n_rows), "s")
+    frame = pd.DataFrame(
+        {
+            "amount": rng.normal(size=n_rows).astype("float32"),
+            "count": pd.array(rng.integers(9, size=n_rows), "Int64"),
+            "flag": pd.array(rng.random(n_rows) < 0.5, "boolean"),
+            "moment": pd.Timestamp("2020-01-01", tz="Asia/Tokyo") + seconds,
+            "wait": seconds,
+            "text": rng.choice(["a", "b", "007"], n_rows),
+            "level": pd.Categorical(rng.choice(["x", "y"], n_rows)),
+        }
+    )
+    return frame.mask(rng.random(frame.shape) < 0.2)
+
+
+@pytest.mark.parametrize("held", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_a_few_rows_are_read_as_they_are_among_many(held):
+    frame = varied_frame()
+    layer = HiddenLayer(9, node="linear", random_state=0).fit(frame)
+    shuffled = frame.iloc[:, ::-1].assign(extra="text")
+    rows = [layer.transform(held(shuffled[i : i + 2])) for i in range(0, 40, 2)]
+    np.testing.assert_allclose(np.vstack(rows), layer.transform(frame), atol=1e-6)
+
+
+def test_periods_are_dates():
+    months = pd.DataFrame({"month": pd.period_range("2001-01", periods=60, freq="M")})
+    model = ELMRegressor(5, node="linear", alpha=1e-9).fit(months, np.arange(60.0))
+    assert model.columns_ == {"month": "date"}
+    np.testing.assert_allclose(model.predict(months[7:8]), 7, atol=0.1)
+
+
+def test_numbered_columns_are_matched_by_their_numbers():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=[1, 2, 2020])
+    model = ELMRegressor(20, random_state=0).fit(frame, frame[1])
+    np.testing.assert_allclose(model.predict(frame[[2020, 1, 2]]), model.predict(frame))
+    with pytest.raises(ValueError, match="could be a position or a name"):
+        ELMRegressor(constraints=[Monotonic(1)]).fit(frame, frame[1])
+
+
+def word_counts(n_rows=600):
+    """Each class has ten frequent words of its own, among many rare ones."""
+    rng = np.random.default_rng(0)
+    x = sparse.random_array((n_rows, 3000), density=0.003, rng=rng)
+    y = np.arange(n_rows) % 3
+    frequent = rng.poisson(0.7, (n_rows, 30)) * (np.arange(30) % 3 == y[:, None])
+    return sparse.hstack([frequent, x.ceil()], "csr"), y
+
+
+def test_sparse_counts_keep_their_proportions_and_other_units_do_not_swamp_them():
+    x, y = word_counts()
+    income = np.random.default_rng(1).uniform(1e4, 9e4, (len(y), 1))
+    for table in (x, sparse.hstack([x, income], "csr") * 1e-9):
+        model = ELMClassifier(200, random_state=0).fit(table[:500], y[:500])
+        assert model.score(table[500:], y[500:]) > 0.9
+
+
+@pytest.mark.parametrize("settings", [{}, {"init": "rows"}, {"node": "gaussian"}])
+@pytest.mark.parametrize("scaling", ["standard", "range", "none"])
+def test_wide_sparse_rows_give_what_their_dense_form_gives(settings, scaling):
+    x, _ = word_counts()
+    layer = HiddenLayer(50, **settings, scaling=scaling, dtype="float32", random_state=0)
+    layer.fit(x, sample_weight=np.arange(600) < 300)
+    assert scaling == "none" or layer.weights_.shape[0] == len(set(x[:300].indices))
+    np.testing.assert_allclose(layer.transform(x), layer.transform(x.toarray()), atol=1e-5)
