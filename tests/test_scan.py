@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 import random
 
 import numpy as np
@@ -14,8 +15,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import elmwood
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer, read_table, scan
 from elmwood._parts import survey
-from elmwood._tables import chunks, joined
+from elmwood._tables import chunks, joined, spool
 from elmwood._tables.dialect import Dialect
+from elmwood._tables.lines import Lines
 
 RNG = np.random.default_rng(0)
 N = 3000
@@ -169,6 +171,32 @@ def test_folders_named_for_a_value_give_a_column():
     found = sorted(rows(*streamed("d")[1]), key=lambda row: sorted(row[0].items()))
     whole = rows(read_table(write("t", FRAME), "kind"))
     assert found == sorted(whole, key=lambda row: sorted(row[0].items()))
+
+
+@pytest.mark.parametrize("room", ["plenty", "runs out", "write fails"])
+def test_text_is_parsed_once_where_there_is_room(room, monkeypatch):
+    for number in range(3):
+        write(f"d/{number}.csv", FRAME[1000 * number :][:1000].to_csv(index=False))
+    with monkeypatch.context() as patch:
+        patch.setattr("elmwood._tables.files.has_room", lambda _: False)
+        expected = ELMRegressor(10, random_state=0).fit(scan("d"), "price").beta_
+    parsed, parse, new_stream = [], Lines.table, pa.ipc.new_stream
+
+    def failing(*arguments):
+        if len(parsed) > 3:
+            raise OSError("No space left on device")
+        return new_stream(*arguments)
+
+    monkeypatch.setattr(Lines, "table", lambda *each: parsed.append(each[0].data) or parse(*each))
+    if room == "runs out":
+        monkeypatch.setattr(spool, "has_room", lambda _: len(parsed) <= 3)
+    elif room == "write fails":
+        monkeypatch.setattr(pa.ipc, "new_stream", failing)
+    data = scan("d")
+    assert (ELMRegressor(10, random_state=0).fit(data, "price").beta_ == expected).all()
+    assert (len(parsed) == len({each[:] for each in parsed})) == (room == "plenty")
+    copied = pickle.loads(pickle.dumps(data))
+    assert (ELMRegressor(10, random_state=0).fit(copied, "price").beta_ == expected).all()
 
 
 def test_only_the_target_is_read_to_count_parquet(monkeypatch):

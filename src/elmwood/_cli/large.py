@@ -22,7 +22,7 @@ from elmwood._extras import require
 from elmwood._files.checkpoint import Checkpoint
 from elmwood._parts.files import Files
 from elmwood._tables.dataset import Dataset
-from elmwood._tables.files import files_in
+from elmwood._tables.files import files_in, spooled
 from elmwood._tables.fitted import arranged_for
 from elmwood._tables.options import Layout, Roles
 from elmwood._tables.stream import read_sample
@@ -106,7 +106,11 @@ class Stream:
             raise ValueError("A cluster redoes a lost worker's share itself. Drop --checkpoint.")
         saved = Checkpoint(scale.checkpoint) if scale.checkpoint else None
         # A cluster's workers have other working folders.
-        found = files_in([str(Path(source).absolute()) if scale.scheduler else source])
+        found = (
+            files_in([str(Path(source).absolute())])
+            if scale.scheduler
+            else spooled(files_in([source]))
+        )
         status.step(f"Reading {source}")
         sample, n_rows = read_sample(source, found, layout, roles, partial(status, "row", total=0))
         if len(sample.kept) < n_rows:

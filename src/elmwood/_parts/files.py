@@ -16,7 +16,7 @@ from elmwood._parts.dask import in_a_tree
 from elmwood._parts.source import Batches, Part, Pass, Source, Task, column_names
 from elmwood._tables import names
 from elmwood._tables.dataset import Dataset
-from elmwood._tables.files import File, Notes
+from elmwood._tables.files import File, Notes, spooled
 from elmwood._tables.fitted import arranged_for, reading_of
 from elmwood._tables.options import Layout, Roles
 from elmwood._tables.public import in_keywords
@@ -48,7 +48,7 @@ class Files(Source):
     keeps: Callable[[Dataset], Array] | None = None
     notes: list[str] = field(default_factory=list)
     announce: Callable[[str], None] | None = None
-    _decided: dict[Any, Reading] = field(default_factory=dict)
+    _decided: dict[str, tuple[Reading, Sequence[File]]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return "\n".join([f"scan({self.name!r}), files: {len(self.files):,}", *self.notes])
@@ -61,12 +61,12 @@ class Files(Source):
     ) -> "Files":
         if (y is not None and not column_names(y)) or not isinstance(weights, str | None):
             raise ValueError("For data in files, y and sample_weight are names of columns.")
-        roles = replace(self.roles, targets=column_names(y))
+        roles, files = replace(self.roles, targets=column_names(y)), self.files
         if (reading := self.reading) is None:
             if kind and y is None:
                 raise ValueError("Name the target's column: fit(data, 'price').")
             numbers = [*roles.numbers, *column_names(weights)]
-            reading = self._decide(
+            reading, files = self._decide(
                 replace(roles, task=_TASKS.get(kind or ""), numbers=numbers), progress
             )
             roles = replace(roles, targets=())
@@ -76,7 +76,8 @@ class Files(Source):
         if weights is not None and self.model is None:
             reading = _with_kind(reading, weights, "ignored")
         is_labelled = bool(reading.target_names)
-        return replace(self, reading=reading, roles=roles, weights=weights, is_labelled=is_labelled)
+        found = replace(self, files=files, reading=reading, roles=roles, weights=weights)
+        return replace(found, is_labelled=is_labelled)
 
     def identity(self) -> Any:
         return [(file.stamp, file.keys) for file in self.files]
@@ -129,18 +130,21 @@ class Files(Source):
                 raise
             raise ValueError(in_keywords(str(error))) from error.__cause__
 
-    def _decide(self, roles: Roles, progress: Progress) -> Reading:
-        if (key := repr(roles)) not in self._decided:
+    def _decide(self, roles: Roles, progress: Progress) -> tuple[Reading, Sequence[File]]:
+        """Only the latest decision is kept, since each has a spool."""
+        if (found := self._decided.get(key := repr(roles))) is None:
+            self._decided.clear()
 
             def report(n_rows: int) -> None:
                 progress("Judging the columns", n_rows, 0)
 
-            found = self.name, self.files, self.layout, roles, report
+            files = spooled(self.files)
+            given = self.name, files, self.layout, roles, report
             with self._wording():
-                sample = read_sample(*found, labelled=bool(roles.targets), skims=True)[0]
+                sample = read_sample(*given, labelled=bool(roles.targets), skims=True)[0]
             self.remark(sample.notes)
-            self._decided[key] = sample.reading
-        return self._decided[key]
+            found = self._decided[key] = sample.reading, files
+        return found
 
     def _parts(self, needs_inputs: bool) -> Iterator[Part]:
         needs_inputs = needs_inputs or self.keeps is not None

@@ -16,6 +16,7 @@ from elmwood._tables.options import Layout
 from elmwood._tables.packed import streamed
 from elmwood._tables.reading import Reading
 from elmwood._tables.sheet import NoRowsError, Sheet
+from elmwood._tables.spool import Spool, has_room
 
 _Result = TypeVar("_Result")
 _COUNTED = re.compile(r"(?s)((?:Skipped|Left out) .*?): ([\d,]+)(\.| \(.*)")
@@ -34,6 +35,7 @@ class File:
     keys: tuple[tuple[str, str], ...] = ()
     row_groups: range | None = None
     rows_above: int = 0
+    spool: Spool | None = None
 
     def each_sheet(
         self,
@@ -58,7 +60,7 @@ class File:
 
         with blamed(self.path):
             try:
-                for sheet in sheets_of(self.path, layout, earlier, stored, self.row_groups):
+                for sheet in self._sheets(layout, earlier, stored):
                     part = replace(
                         sheet,
                         names=list(dict.fromkeys([*sheet.names, *keys])),
@@ -74,6 +76,17 @@ class File:
                 notes.add(self.path, ["Skipped files with no rows: 1."])
             if _stamp(self.path) != self.stamp:
                 raise ValueError("it has changed since it was first opened. Start again.")
+
+    def _sheets(
+        self, layout: Layout, earlier: Reading | None, wanted: list[str]
+    ) -> Iterator[Sheet]:
+        """The pass that judges the columns has no `earlier` reading, and fills the spool."""
+        sheets = sheets_of(self.path, layout, earlier, wanted, self.row_groups)
+        if self.spool is None:
+            return sheets
+        if earlier is None:
+            return self.spool.recorded(self.path, sheets)
+        return self.spool.replayed(self.path) or sheets
 
     def pieces(self) -> list["File"]:
         """Runs of its rows that can be read apart."""
@@ -117,6 +130,14 @@ def files_in(sources: Sequence[str]) -> list[File]:
                     f"{file.path} and {twin.path} are one file, whose rows would count twice."
                 )
     return list(files.values())
+
+
+def spooled(files: Sequence[File]) -> Sequence[File]:
+    """The files for one fit. Any but Parquet are parsed once, if there is room for their cells."""
+    if is_parquet(files[0].path) or not has_room(2 * sum(file.size() for file in files)):
+        return files
+    spool = Spool()
+    return [replace(file, spool=spool) for file in files]
 
 
 def _below(path: Path, keys: tuple[tuple[str, str], ...]) -> Iterator[File]:

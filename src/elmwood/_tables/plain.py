@@ -51,7 +51,7 @@ def plain_columns(sample: list[Row], names: list[str], separator: str, layout: L
     if not mark or layout.decimal_comma not in (None, mark == ","):
         return plain
     plain.decimal_comma = mark == "," if any(shown.values()) else None
-    for name in _possible_codes(numbers):
+    for name in _possible_codes(numbers, len(sample)):
         del numbers[name]
     for name, cells in numbers.items():
         if is_usual or shown[name] or not re.search("[.,]", "".join(cells)):
@@ -61,12 +61,13 @@ def plain_columns(sample: list[Row], names: list[str], separator: str, layout: L
     return plain
 
 
-def _possible_codes(numbers: dict[str, set[str]]) -> set[str]:
+def _possible_codes(numbers: dict[str, set[str]], n_rows: int) -> set[str]:
     """Columns of which a float could lose something: a leading zero, or the last digits."""
     digits = {name: cells for name, cells in numbers.items() if all(map(str.isdigit, cells))}
     found = {name for name, cells in digits.items() if any(map(_CODE.match, cells))}
     # In a sorted file, the postcodes that start with 0 may all come later.
-    even = {name for name, cells in digits.items() if set(map(len, cells)) in ({4}, {5}, {6})}
+    repeated = (name for name, cells in digits.items() if len(cells) < n_rows)
+    even = {name for name in repeated if set(map(len, digits[name])) in ({4}, {5}, {6})}
     return found | even if len(even) <= _MOST_POSTCODES else found
 
 
