@@ -92,12 +92,17 @@ def test_a_constant_column_is_not_needed_later(run, table):
     assert len(run("predict m.elm t.csv").frame) == 150
 
 
-def test_pipes_in_an_ascii_locale(run, table):
+UNUSED = (b"pandas.core", b"scipy.stats._stats_py", b"clevercsv", b"sklearn.metrics")
+
+
+def test_pipes_in_an_ascii_locale_and_no_needless_import(run, table):
     run(f"fit t.csv --target town {SMALL} -o m.elm")
     command = [sys.executable, "-m", "elmwood", "predict", "m.elm", "-", "--keep", "town"]
-    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(
         command, input=Path("t.csv").read_bytes(), capture_output=True, env=environment
     )
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.returncode == 0
+    assert all(line.startswith(b"import time") for line in done.stderr.splitlines())
+    assert not [name for name in UNUSED if name in done.stderr]
     assert pd.read_csv(io.BytesIO(done.stdout))["town"].tolist() == table["town"].tolist()

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from elmwood._cli.choices import METRICS, MODELS, Knowledge, Scale, Trials
+from elmwood._cli.startup import import_lightly
 from elmwood._tables.options import Layout, Roles
 
 if TYPE_CHECKING:
@@ -151,15 +152,20 @@ def command(app: typer.Typer, name: str) -> Callable[[Callable[..., None]], None
         members = {key: inspect.signature(group).parameters for key, group in groups.items()}
 
         @functools.wraps(function)
-        def run(**given: Any) -> None:
+        def run(context: typer.Context, **given: Any) -> None:
             from elmwood._cli.terminal import plain_failures
 
             with plain_failures():
+                if context.obj:  # the process is the command's own
+                    import_lightly(keeps_pandas=bool(given.get("scheduler")))
                 for key, group in groups.items():
                     given[key] = group(**{member: given.pop(member) for member in members[key]})
                 function(**given)
 
-        flat = [
+        first = inspect.Parameter(
+            "context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
+        )
+        flat = [first] + [
             member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for parameter in parameters
             for member in members.get(parameter.name, {"": parameter}).values()

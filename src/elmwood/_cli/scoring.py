@@ -81,21 +81,21 @@ def score(metric: str, truth: Matrix, guess: Guess) -> float | None:
 
 
 def _score_one(metric: str, true: Matrix, predicted: Matrix) -> Any:
-    from sklearn import metrics
-
     if metric == "mae":
-        return metrics.mean_absolute_error(true, predicted)
+        return abs(true - predicted).mean()
     if metric == "r2":
-        return metrics.r2_score(true, predicted) if np.ptp(true) else None
-    if metric == "f1":
-        return metrics.f1_score(true, predicted, average="macro", zero_division=0)
-    # A class may be absent from these rows, or new (-1), which the next three must allow.
-    classes = np.unique(true)
+        return 1 - np.mean((true - predicted) ** 2) / true.var() if np.ptp(true) else None
+    # A class may be absent from these rows, or new (-1), which the rest must allow.
+    classes, places, counts = np.unique(true, return_inverse=True, return_counts=True)
     if metric == "balanced_accuracy":
-        return metrics.recall_score(true, predicted, labels=classes, average="macro")
+        return np.mean(np.bincount(places, true == predicted) / counts)
     if metric == "log_loss":
         given = np.where(true < 0, 0, predicted[np.arange(len(true)), true])
         return -np.log(np.maximum(given, np.finfo(float).eps)).mean()
+    from sklearn import metrics  # slow to import, so the usual metrics do without
+
+    if metric == "f1":
+        return metrics.f1_score(true, predicted, average="macro", zero_division=0)
     if len(classes) < 2:
         return None
     return np.mean(
