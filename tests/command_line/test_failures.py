@@ -33,6 +33,8 @@ BAD_COMMANDS = {
     "fit t.csv --set n_nodes=100000000000 -o out": "memory",
     "fit t.csv --set n_nodes -o out": "NAME=VALUE",
     "fit t.csv --target amount --model fuzzy -o out": "predicts classes",
+    "fit t.csv --model semi --time day -o out": "later rows",
+    "fit t.csv --model semi --stream -o out": "in memory",
     "fit t.csv --metric rmse -o out": "one of accuracy",
     "fit t.csv --time town -o out": "has no order",
     "fit t.csv --group town --time day -o out": "Choose one",

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.datasets import make_circles
 
 import elmwood
 from elmwood._cli import terminal
@@ -48,6 +49,21 @@ def test_every_model_goes_from_fit_to_predictions(run, model):
     right = (predicted["prediction"] == predicted["target"]).mean()
     assert run("evaluate m.elm example:iris --json").json["score"] == pytest.approx(right)
     assert "petal width (cm)" in run("inspect m.elm").out
+
+
+@pytest.mark.parametrize("labels", [["in", "out"], [3, 7]])
+def test_the_semi_supervised_model_learns_from_rows_with_no_target(run, labels):
+    """Two rings with five labels each, which only the other rows can join up."""
+    X, ring = make_circles(400, factor=0.4, noise=0.03, random_state=0)
+    whole = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": np.array(labels, object)[ring]})
+    whole.assign(y=whole["y"].where(whole.groupby("y").cumcount() < 5)).to_csv("t.csv", index=False)
+    whole.to_csv("whole.csv", index=False)
+    done = run("fit t.csv --model semi --set n_nodes=100 -o m.elm --json")
+    assert (done.json["rows"], done.json["scored_rows"], done.json["score"]) == (400, 10, 1)
+    assert "Left out" not in done.err
+    assert run("predict m.elm whole.csv").frame["prediction"].tolist() == whole["y"].tolist()
+    whole.assign(y=ring - 1).to_csv("t.csv", index=False)
+    assert "cannot take -1 as a class" in run("fit t.csv --model semi").err
 
 
 def test_several_targets(run, table):

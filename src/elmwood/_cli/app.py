@@ -142,7 +142,8 @@ def _compare(
     *,
     data: Data,
     model: Annotated[
-        list[ModelName] | None, Option(help="Try this model. Repeat it for several. Default: all.")
+        list[ModelName] | None,
+        Option(help="Try this model. Repeat it for several. Default: all but semi."),
     ] = None,
     roles: Roles,
     trials: Trials,

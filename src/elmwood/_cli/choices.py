@@ -12,6 +12,7 @@ MODELS = {
     "kernel": {"classify": "KernelELMClassifier", "regress": "KernelELMRegressor"},
     "fuzzy": {"classify": "NeuroFuzzyClassifier"},
     "network": {"classify": "NetworkClassifier", "regress": "NetworkRegressor"},
+    "semi": {"classify": "SemiSupervisedELMClassifier"},
 }
 
 

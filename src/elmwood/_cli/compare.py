@@ -14,7 +14,7 @@ from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 
 from elmwood._cli.choices import METRICS, MODELS, Trials
 from elmwood._cli.fit import ROWS_FOR_ONE_FOLD, training_data
-from elmwood._cli.models import new_model
+from elmwood._cli.models import new_model, roles_for
 from elmwood._cli.scoring import Matrix, metric_for
 from elmwood._cli.summary import facts, remark, show
 from elmwood._cli.terminal import Status, explain, note, working
@@ -32,7 +32,7 @@ def compare(
     source: str, layout: Layout, roles: Roles, chosen: Sequence[str], trials: Trials, as_json: bool
 ) -> None:
     with working() as status:
-        data = training_data(source, layout, roles, status)
+        data = training_data(source, layout, roles_for(chosen, roles), status, "semi" in chosen)
         task, seeds = data.reading.task, trials.seeds
         metric = metric_for(trials.metric, task)
         n_tested = FOLDS if len(data.X) < ROWS_FOR_ONE_FOLD else 1
@@ -58,7 +58,7 @@ def compare(
 
 
 def _usual_models(data: Dataset) -> list[str]:
-    names = [name for name in MODELS if data.reading.task in MODELS[name]]
+    names = [name for name in MODELS if data.reading.task in MODELS[name] and name != "semi"]
     if len(data.X) > _MOST_KERNEL_ROWS:
         names.remove("kernel")
         remark(data, "The kernel model is slow on this many rows. Pass --model kernel to try it.")

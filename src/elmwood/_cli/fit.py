@@ -13,7 +13,7 @@ import elmwood
 from elmwood._cli.choices import METRICS, Knowledge, Scale, Trials
 from elmwood._cli.constraints import constrain
 from elmwood._cli.large import Stream, cluster, is_streamed
-from elmwood._cli.models import new_model
+from elmwood._cli.models import new_model, roles_for, trained
 from elmwood._cli.output import check_output
 from elmwood._cli.report import check_report, findings_of, write_report
 from elmwood._cli.scoring import Matrix, guess_of, metric_for, score, scores, trivial
@@ -48,13 +48,16 @@ def fit(
     check_report(report, output, source, test_source)
     if test_source is not None and (roles.group or roles.time):
         raise ValueError("--group and --time choose held-out rows, so they cannot go with --test.")
+    roles, is_semi = roles_for([model_name], roles), model_name == "semi"
     with working() as status, cluster(scale.scheduler):
         stream = None
         if is_streamed(source, scale):
+            if is_semi:
+                raise ValueError("--model semi needs its table in memory. Give it fewer rows.")
             stream = Stream.of(source, layout, roles, trials, scale, status)
             data = _introduced(source, stream.sample, stream.n_rows)
         else:
-            data = training_data(source, layout, roles, status)
+            data = training_data(source, layout, roles, status, is_semi)
         metric = metric_for(trials.metric, data.reading.task)
         models = [new_model(model_name, data.reading.task, seed, settings) for seed in trials.seeds]
         model, test = models[0], None
@@ -73,7 +76,7 @@ def fit(
         else:
             seconds = _train(model, data, status)
             scored, validation = _score_held_out(models, data, metric, trials.seeds, status)
-        n_rows = stream.n_rows if stream else len(data.X)
+        n_rows = stream.n_rows if stream else len(data.X) + is_semi * len(data.unlabelled or ())
         figures = averaged(scored) if scored else {"score": None}
         result = {"metric": metric} | figures | {"validation": validation}
         if output is not None or report is not None:
@@ -101,10 +104,15 @@ def fit(
         note("elmwood inspect prints a saved model's rules.")
 
 
-def training_data(source: str, layout: Layout, roles: Roles, status: Status) -> Dataset:
+def training_data(
+    source: str, layout: Layout, roles: Roles, status: Status, is_semi: bool
+) -> Dataset:
     """Read a table, and say how."""
     status.step(f"Reading {source}")
     data = read_training(source, layout, roles)
+    if is_semi:
+        used = "Only --model semi learns from the rows with no"
+        data.notes = [line.replace("Left out rows with no", used) for line in data.notes]
     return _introduced(source, data, len(data.X))
 
 
@@ -122,7 +130,7 @@ def _introduced(source: str, data: Dataset, n_rows: int) -> Dataset:
 def _train(model: Any, data: Dataset, status: Status) -> float:
     status.step(f"Training on {len(data.X):,} rows")
     start = time.perf_counter()
-    model.fit(data.X, data.y)
+    trained(model, data.X, data.y, data)
     return time.perf_counter() - start
 
 
@@ -159,7 +167,7 @@ def _score_on(
     with_chances, trials = METRICS[metric].needs_chances, []
     for number, model in enumerate(models, 1):
         status.step(f"Scoring on the test file, trial {number} of {len(models)}")
-        fitted = model if number == 1 else clone(model).fit(data.X, data.y)
+        fitted = model if number == 1 else trained(clone(model), data.X, data.y, data)
         guess = guess_of(fitted, test.X, data.reading, with_chances or number == 1)
         figures = scores(metric, test.truth, guess) | {"scored_rows": len(test.X)}
         if new.any() and not new.all():

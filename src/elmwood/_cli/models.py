@@ -1,12 +1,18 @@
-"""An estimator from --model and --set."""
+"""An estimator from --model and --set, and the rows that it learns from."""
 
 import ast
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 import elmwood
 from elmwood._cli.choices import MODELS
+from elmwood._tables.dataset import Dataset
+from elmwood._tables.options import Roles
 
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -30,6 +36,30 @@ def new_model(name: str, task: str, seed: int, settings: Sequence[str] = ()) -> 
             raise ValueError(f"{type(model).__name__} has no parameter {key!r}. {hint}")
         model.set_params(**{key: _value(text)})
     return model
+
+
+def roles_for(names: Collection[str], roles: Roles) -> Roles:
+    """The semi-supervised model learns from the rows that the others must skip."""
+    if "semi" not in names:
+        return roles
+    if roles.time:
+        raise ValueError("--model semi would learn from later rows, so it cannot go with --time.")
+    return replace(roles, task=roles.task or "classify", skip_unlabelled=True)
+
+
+def trained(model: Any, X: Any, y: Any, data: Dataset) -> Any:
+    """`model`, fitted on these of the data's rows, and on the unlabelled ones if it can be."""
+    if type(model).__name__ not in MODELS["semi"].values():
+        return model.fit(X, y)
+    if "-1" in data.reading.targets[0].categories:
+        raise ValueError(
+            "--model semi cannot take -1 as a class. Empty those cells if they mean no label, "
+            "or else rename the class."
+        )
+    if data.unlabelled is not None:
+        X = pa.concat_tables([X, data.unlabelled])
+        y = np.concatenate([y, np.full(len(data.unlabelled), -1, y.dtype)])
+    return model.fit(X, y)
 
 
 def _value(text: str) -> Any:

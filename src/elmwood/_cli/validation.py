@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from sklearn.base import clone
 
 from elmwood._cli.choices import METRICS
+from elmwood._cli.models import trained
 from elmwood._cli.scoring import Guess, Matrix, guess_of, score, scores, trivial
 from elmwood._tables.dataset import Dataset
 
@@ -153,7 +154,7 @@ def held_out(
         assert data.y is not None
         rows, y = _rows(X, train), data.y[train]
         start = time.perf_counter()
-        fitted = clone(model).fit(rows, y)
+        fitted = trained(clone(model), rows, y, data)
         seconds.append(time.perf_counter() - start)
         guesses.append(guess_of(fitted, _rows(X, test), data.reading, with_chances))
     if not guesses:

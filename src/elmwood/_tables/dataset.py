@@ -32,6 +32,7 @@ class Dataset:
     carried: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     groups: pa.ChunkedArray | None = None
     times: pa.ChunkedArray | None = None
+    unlabelled: pa.Table | None = None  # the inputs of the rows that were left out for no target
 
     @cached_property
     def truth(self) -> NDArray[Any]:
@@ -99,7 +100,10 @@ def assemble(
             )
         kept[unlabelled] = False
         sheet.notes.append(f"Left out rows with no {name!r}: {len(unlabelled):,}.")
+    rest = None
     if not kept.all():
+        rest = inputs.filter(~kept[: len(inputs)])
         inputs, targets = inputs.filter(kept[: len(inputs)]), targets.filter(kept)
     before = np.array(sheet.empty, dtype=int) - np.arange(len(sheet.empty))
-    return Dataset(inputs, targets, reading, sheet.notes, np.insert(kept, before, False))
+    kept = np.insert(kept, before, False)
+    return Dataset(inputs, targets, reading, sheet.notes, kept, unlabelled=rest)
