@@ -101,6 +101,25 @@ class Spectral(BaseEstimator):
         return self.nearest_.predict(x)
 
 
+class Bottleneck(BaseEstimator):
+    """A network trained to rebuild its inputs from a few tanh codes."""
+
+    def __init__(self, n_codes):
+        self.n_codes = n_codes
+
+    def fit(self, x, y=None):
+        model = network(MLPRegressor, x, (self.n_codes, 100))[-1].set_params(activation="tanh")
+        self.network_ = model.fit(single(x), single(x))
+        return self
+
+    def transform(self, x):
+        return np.tanh(single(x) @ self.network_.coefs_[0] + self.network_.intercepts_[0])
+
+    def inverse_transform(self, codes):
+        weights, biases = self.network_.coefs_, self.network_.intercepts_
+        return np.tanh(codes @ weights[1] + biases[1]) @ weights[2] + biases[2]
+
+
 class TextbookComplex(RegressorMixin, BaseEstimator):
     """The published formula in NumPy, as no package has it."""
 
@@ -160,6 +179,11 @@ def supervised_score(task, model, sample):
 
 def grouping_score(model, sample):
     return adjusted_rand_score(sample.groups, model.predict(sample.x))
+
+
+def rebuilding_score(model, sample):
+    rebuilt = model.inverse_transform(model.transform(sample.x))
+    return 1 - np.mean((rebuilt - sample.x) ** 2) / sample.x.var(axis=0).mean()
 
 
 def features_score(model, sample):
@@ -242,8 +266,20 @@ PAIRS = {
         phases,
         forms=("narrow", "wide"),
     ),
-    "ELMAutoencoder(5)": Pair(
-        ours("ELMAutoencoder", 5), "PCA", lambda x: piped(x, PCA(5)), inputs, features_score
+    "ELMAutoencoder(3)": Pair(
+        ours("ELMAutoencoder", 3, scaling="none"),
+        "MLPRegressor with a bottleneck",
+        lambda x: Bottleneck(3),
+        inputs,
+        rebuilding_score,
+        forms=("narrow", "wide"),
+    ),
+    "ELMAutoencoder(5, node='linear')": Pair(
+        ours("ELMAutoencoder", 5, node="linear", scaling="standard"),
+        "PCA",
+        lambda x: piped(x, PCA(5)),
+        inputs,
+        features_score,
     ),
     "HierarchicalELMClassifier": Pair(
         ours("HierarchicalELMClassifier"),

@@ -136,7 +136,9 @@ def run(options):
     for name in elmwood.__all__:
         getattr(elmwood, name)
     for name, pair in PAIRS.items():
-        if options.only and not any(part in name for part in options.only):
+        if not any(
+            name == part if part in PAIRS else part in name for part in options.only or [""]
+        ):
             continue
         print(f"\n### `{name}`, beside {pair.peer_name}")
         print_header("form", "rows", "score", "peer's", *STEPS)

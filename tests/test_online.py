@@ -233,3 +233,13 @@ def test_a_few_more_rows_keep_the_calibration_of_a_fit():
     for size in (1, 30):
         model.partial_fit(x[1200 : 1200 + size], y[1200 : 1200 + size])
         assert log_loss(y[1300:], model.predict_proba(x[1300:])) < 1.02 * before
+
+
+def test_a_default_stream_finds_what_blind_nodes_miss_even_if_a_class_comes_late():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1800, 30))
+    y = (abs(x[:, 0]) < 0.6).astype(int)
+    y[:250], x[:250, 0] = 0, 2
+    model = streamed(ELMClassifier(random_state=0), x[:1500], y[:1500], 125)
+    assert model.n_nodes_ == 400
+    assert model.score(x[1500:], y[1500:]) > 0.93

@@ -40,10 +40,7 @@ class ConstrainedELM(OnlineELM):
     """`span_` is the box that the training rows fill."""
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {**OnlineELM._allowed, "constraints": CONSTRAINTS}
-    _outdated_by_learning: ClassVar[tuple[str, ...]] = (
-        *OnlineELM._outdated_by_learning,
-        "span_",
-    )
+    _outdated_by_learning: ClassVar[tuple[str, ...]] = ("span_",)
 
     span_: Box
     proved_: Certificate

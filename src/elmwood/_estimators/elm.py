@@ -121,25 +121,30 @@ class ELM(WithNodes, WithReadout):
         ridge: Ridge,
         rng: np.random.Generator,
     ) -> None:
-        """`guide` holds the targets that the nodes were grown for."""
+        """Give the grown nodes, or smooth ones that do better, the readout that was asked for.
+
+        `guide` holds the targets that the nodes were grown for.
+        """
         machine, x = Backend(dtype="float32").put(grown.machine), grown.sample.x
         with serial_blas():
             budget = max(1024, len(grown.sample) // 8)
             shares = column_importances(machine, self.encoder_, x, budget, rng, grown.credit)
-        self.importances_, smooth = shares, None
+        self.importances_ = shares
         if plan.task == "values" and not plan.most_nodes:
             owned = shares[self.encoder_.owners()]
             trial = ridge if self._is_ridge() else Ridge(None, ridge.fit_intercept)
-            smooth = smooth_layer(guide.rows, plan, grown, owned, trial, rng)
-        if smooth is not None:
-            self._solve(rows, smooth, ridge, rng)
-            return
+            if (smooth := smooth_layer(guide.rows, plan, grown, owned, trial, rng)) is not None:
+                self._solve(rows, smooth, ridge, rng)
+                return
         self.growth_ = grown.report
-        if not self._is_default_readout():
-            alpha = grown.alpha if ridge.alpha is None else ridge.alpha
-            unseen = guide.restored(grown.unseen)
-            self._solve(rows, machine.layer, Ridge(alpha, ridge.fit_intercept), rng, unseen)
-            return
+        if self._is_default_readout():
+            self._keep_readout(rows, grown, rng)
+        else:
+            ridge = Ridge(grown.alpha if ridge.alpha is None else ridge.alpha, ridge.fit_intercept)
+            self._solve(rows, machine.layer, ridge, rng, guide.restored(grown.unseen))
+
+    def _keep_readout(self, rows: Rows, grown: Grown, rng: np.random.Generator) -> None:
+        """Use the readout that the nodes grew with, and prepare for a ridge one to take over."""
         # Small models are cheap in float64, where a row's result does not depend on its batch.
         self.dtype_ = self._backend("float64" if rows.n_rows < 2000 else "float32").dtype
         self.machine_ = Backend(dtype=self.dtype_).put(grown.machine)

@@ -22,6 +22,8 @@ _CACHED_CELLS = 2**16
 
 
 class ELMWithIntervals(ConstrainedELM):
+    _outdated_by_learning = (*ConstrainedELM._outdated_by_learning, "intervals_")
+
     targets_: Values
     intervals_: Intervals
 
@@ -116,12 +118,6 @@ class ELMWithIntervals(ConstrainedELM):
             if self._is_limited():
                 found = Block(self.targets_.encode(self._values(x, found.x)), found.t, found.w)
             self.intervals_ = learn_intervals(found, x)
-
-    def _require_online(self, method: str) -> None:
-        """Every update outdates the intervals, also those calibrated since the last one."""
-        super()._require_online(method)
-        if hasattr(self, "intervals_"):
-            del self.intervals_
 
     def _on_rows(self, X: Any, function: Callable[[Array, Array], Array]) -> Array:
         """`function` of each block's features and scores, on the host."""

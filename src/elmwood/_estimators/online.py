@@ -1,6 +1,7 @@
 """An ELM that goes on learning: batches, single rows, fading, removal and merging."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,28 +10,28 @@ from sklearn.utils.metaestimators import available_if
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
+from elmwood._blocks.rows import Rows
 from elmwood._estimators.base import Classifier
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed
 from elmwood._estimators.running import RunningELM
+from elmwood._growth.policy import grow
 from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.kept import KeptRows
 from elmwood._inputs.table import Table, as_table
-from elmwood._inputs.targets import (
-    Values,
-    learn_values,
-    target_array,
-)
+from elmwood._inputs.targets import Values, learn_values, target_array
 from elmwood._inputs.weights import checked_weights, class_factors
 from elmwood._nodes.draw import draw_layer
-from elmwood._nodes.layer import Machine
+from elmwood._nodes.layer import Layer, Machine
 from elmwood._online.sameness import are_same
 from elmwood._online.sums import faded, merged, without
 from elmwood._online.targets import batch_labels, batch_values, in_coding, joint_coding
-from elmwood._readouts.ridge import require_room
+from elmwood._readouts.ridge import THREADED_FROM, require_room
 from elmwood._records import record
 
 _SETTLING_ROWS = 1000
 _STREAM_NODES = 400
+_GROWN_FROM = 200
+_MOST_GROWN = 150
 _STREAM_MIXTURE = {"tanh": 2, "relu": 1, "gaussian": 1}
 _SERIAL_CELLS = 2**13
 
@@ -47,6 +48,8 @@ class Opening:
 
 
 class OnlineELM(RunningELM):
+    """Attributes named in `_outdated_by_learning` are dropped by every update."""
+
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         **RunningELM._allowed,
         "forgetting": Allowed(
@@ -54,6 +57,7 @@ class OnlineELM(RunningELM):
         ),
     }
     _resumable = (*RunningELM._resumable, "opening_")
+    _outdated_by_learning: ClassVar[tuple[str, ...]] = ()
 
     opening_: Opening | None
 
@@ -63,8 +67,7 @@ class OnlineELM(RunningELM):
 
         `classes` lists labels that have yet to come, and is for classifiers.
         """
-        with self._fitting(afresh=False):
-            self._require_online("partial_fit")
+        with self._updating("partial_fit"):
             is_first = not self.__sklearn_is_fitted__()
             encoder = self._inherited_encoder() if is_first else self.encoder_
             table = as_table(X) if encoder is None else encoder.table(X, type(self).__name__)
@@ -98,8 +101,7 @@ class OnlineELM(RunningELM):
 
     def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Remove rows that were learnt, with the weights that they had, from the readout."""
-        with self._fitting(afresh=False):
-            self._require_online("forget")
+        with self._updating("forget"):
             table = self._encoder().table(X, type(self).__name__)
             if self.forgetting < 1:
                 raise ValueError("forget needs forgetting=1, since it cannot know the rows' ages.")
@@ -118,8 +120,7 @@ class OnlineELM(RunningELM):
 
     def merge(self, other: Self) -> Self:
         """Learn the rows that `other` has learnt, which is left as it is."""
-        with self._fitting(afresh=False):
-            self._require_online("merge")
+        with self._updating("merge"):
             if type(other) is not type(self):
                 raise TypeError(f"merge takes another {type(self).__name__}.")
             if not are_same((self._encoder(), self.layer_), (other._encoder(), other.layer_)):
@@ -133,6 +134,14 @@ class OnlineELM(RunningELM):
             self._settle(merged(ours, in_coding(theirs, other.targets_, coding)))
             self.opening_ = None
         return self
+
+    @contextmanager
+    def _updating(self, method: str) -> Iterator[None]:
+        with self._fitting(afresh=False):
+            self._require_online(method)
+            for name in self._outdated_by_learning:
+                self.__dict__.pop(name, None)
+            yield
 
     def _require_online(self, method: str) -> None:
         if getattr(self, "constraints", None) or not self._is_ridge():
@@ -170,7 +179,7 @@ class OnlineELM(RunningELM):
         n_nodes = _STREAM_NODES if self.n_nodes == "auto" else self.n_nodes
         require_room(n_nodes, n_nodes, rows.n_outputs)
         if AUTO.contains(self.node) and self.n_nodes == self.init == "auto":
-            layer = draw_layer(rows, n_nodes, _STREAM_MIXTURE, "auto", self.weight_scale, rng)
+            layer = self._default_layer(rows, rng)
         else:
             layer = self._drawn_layer(rows, n_nodes, rng)
         self.machine_, self.growth_, self.recent_ = Machine(layer, None, None), None, None
@@ -182,6 +191,16 @@ class OnlineELM(RunningELM):
         if inherited is None and len(y) < _SETTLING_ROWS:
             weights = np.ones(len(y)) if weights is None else weights.copy()
             self.opening_ = Opening(KeptRows.of(table), y.copy(), weights, len(y))
+
+    def _default_layer(self, rows: Rows, rng: np.random.Generator) -> Layer:
+        """Nodes grown for what the first rows show, and blind ones for what later rows may."""
+        groups: tuple[Any, ...] = ()
+        if rows.n_rows >= _GROWN_FROM and (plan := self._plan()):
+            plan = replace(plan, is_squared=True, most_nodes=_MOST_GROWN)
+            groups = grown.machine.layer.groups if (grown := grow(rows, plan, rng)) else ()
+        count = _STREAM_NODES - sum(group.size for group in groups)
+        blind = draw_layer(rows, count, _STREAM_MIXTURE, "auto", self.weight_scale, rng)
+        return Layer((*groups, *blind.groups))
 
     def _continue(
         self,
@@ -197,14 +216,13 @@ class OnlineELM(RunningELM):
             sums, self.targets_ = in_coding(self._sums(), self.targets_, coding), coding
             self.recent_ = None
             self._settle(sums)
-        if len(y) > 16 + size // 2:
-            sums, rows = faded(self._sums(), fading), self._stream_rows(table, y, weights)
+        with serial_blas() if size * size >= _SERIAL_CELLS else nullcontext():
+            if self._is_tracked(len(y)):
+                self._track(table, y, weights, count, fading)
+                return
+        sums, rows = faded(self._sums(), fading), self._stream_rows(table, y, weights)
+        with serial_blas() if size < THREADED_FROM else nullcontext():
             if rows:
                 count *= rows.n_rows / len(y)
                 sums = merged(sums, replace(self._sums_of(rows), count=count))
             self._settle(sums, rows)
-        elif size * size < _SERIAL_CELLS:
-            self._track(table, y, weights, count, fading)
-        else:
-            with serial_blas():
-                self._track(table, y, weights, count, fading)

@@ -11,32 +11,35 @@ from elmwood._blocks.sums import Factor
 from elmwood._estimators.base import Classifier
 from elmwood._estimators.elm import ELM
 from elmwood._inputs.table import Table
-from elmwood._inputs.targets import (
-    LabelSets,
-)
-from elmwood._nodes.layer import Machine
+from elmwood._inputs.targets import LabelSets
+from elmwood._nodes.layer import Layer, Machine
 from elmwood._online.scores import RecentScores
 from elmwood._online.sums import Sums
 from elmwood._online.tracker import Tracker
 from elmwood._readouts.calibration import calibrate, uncalibrated
 from elmwood._readouts.primal import from_moments
 from elmwood._readouts.ridge import factor_of, moments_of
+from elmwood._readouts.solution import Solution
 
 # Below this ridge, moments would lose digits that a batch fit keeps.
 _FACTOR_BELOW = 1e-5
+_CALIBRATION_ROWS = 500
 
 
 class RunningELM(ELM):
-    """The rows so far are in `tracker_` if there is one, and otherwise in `sums_`.
-
-    Attributes named in `_outdated_by_learning` hold only for the model as `fit` left it.
-    """
+    """The rows so far are in `tracker_` if there is one, and otherwise in `sums_`."""
 
     _resumable: ClassVar[tuple[str, ...]] = (*ELM._resumable, "tracker_", "recent_")
-    _outdated_by_learning: ClassVar[tuple[str, ...]] = ()
 
     tracker_: Tracker | None
     recent_: RecentScores | None
+
+    def _is_tracked(self, n_rows: int) -> bool:
+        """Whether a batch is so small that an update costs less than solving afresh."""
+        ridge, tracker = self._ridge(), getattr(self, "tracker_", None)
+        if tracker is not None and len(tracker.rows) + n_rows <= tracker.room(ridge, 1.0):
+            return True
+        return n_rows <= 16 + self.layer_.size // (8 if ridge.alpha is None else 24)
 
     def _track(
         self, table: Table, y: Array, weights: Array | None, count: float, fading: float
@@ -61,32 +64,33 @@ class RunningELM(ELM):
         kept = self.__dict__.pop("kept_rows_", None)
         if kept is not None and kept.t.shape[1] == self.targets_.n_outputs:
             latest = latest if latest and latest.n_rows > len(kept) else Rows.of(kept)
-        if latest and sums.count > 2 * layer.size and not isinstance(sums, Factor):
-            solution = from_moments(sums, replace(latest, backend=HOST), layer, ridge)
         is_from_fit = "tracker_" not in vars(self) and self.machine_.beta is not None
         if is_from_fit or self.machine_.beta is None:
             self.dtype_, self.solver_ = self._backend().dtype, "updated sums"
             self.machine_ = Machine(Backend(dtype=self.dtype_).put(layer), None, None)
             self.growth_ = self.importances_ = None
-            for name in self._outdated_by_learning:
-                self.__dict__.pop(name, None)
+        is_determined = ridge.alpha or sums.count > 2 * layer.size
+        if latest and is_determined and not isinstance(sums, Factor):
+            solution = from_moments(sums, replace(latest, backend=HOST), layer, ridge)
         if solution is None:
             self.sums_, self.tracker_ = None, Tracker.of(sums, layer.size, ridge)
             self._set_readout(self.tracker_.solution(), self.tracker_.spectrum.alpha)
         else:
             self.sums_, self.tracker_ = sums, None
             self._set_readout((solution.beta, solution.intercept), solution.alpha)
-        if not isinstance(self, Classifier):
-            return
-        if getattr(self, "recent_", None) is None:
-            self._start_calibrating(int(sums.count) if is_from_fit else 0)
-        if latest:
-            rng = np.random.default_rng(0)
-            if solution is not None:
-                self._note_scores(solution.left_out(500, rng))
-            elif self.tracker_ is not None:
-                block = latest.sample(500, rng)
-                self._note_scores(self.tracker_.spectrum.left_out(replace(block, x=layer(block.x))))
+        if isinstance(self, Classifier):
+            if getattr(self, "recent_", None) is None:
+                self._start_calibrating(int(sums.count) if is_from_fit else 0)
+            if latest:
+                self._note_scores(self._left_out(latest, layer, solution))
+
+    def _left_out(self, rows: Rows, layer: Layer, solution: Solution | None) -> Block:
+        rng = np.random.default_rng(0)
+        if solution is not None:
+            return solution.left_out(_CALIBRATION_ROWS, rng)
+        assert self.tracker_
+        block = rows.sample(_CALIBRATION_ROWS, rng)
+        return self.tracker_.spectrum.left_out(replace(block, x=layer(block.x)))
 
     def _start_calibrating(self, n_before: int) -> None:
         """A link for least-squares scores still holds. One for a grown model's logits does not."""

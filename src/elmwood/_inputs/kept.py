@@ -97,7 +97,9 @@ class _KeptTable(ArrayTable):
 
     def numbers(self, rows: Index, columns: Array) -> Array:
         values = super().numbers(rows, columns)
-        if written := [(i, j) for i, j in enumerate(columns.tolist()) if j in self.kept.text]:
+        if not self.kept.text:
+            return values
+        if written := [(i, j) for i, j in enumerate(columns) if j in self.kept.text]:
             values = values.copy()
         for place, column in written:
             values[:, place] = numbers_from(self.cells(rows, column), self.name(column))

@@ -127,7 +127,7 @@ class Tracker:
         new = spectrum.rotated(block)
         rows = np.concatenate([self.rows if fading == 1 else self.rows * fading**0.5, new])
         count, total_fading = self.count * fading + count, self.fading * fading
-        if len(rows) <= self._room(ridge, fading) and total_fading > 1e-6:
+        if len(rows) <= self.room(ridge, fading) and total_fading > 1e-6:
             # Fading changes the whole diagonal, so every row must then enter again.
             start = self if fading == 1 else Tracker._without_rows(spectrum, total_fading)
             if solved := start._with(new if fading == 1 else rows):
@@ -152,7 +152,7 @@ class Tracker:
         centre, beta = self.spectrum.centre, self.spectrum.vectors @ self.beta[1:]
         return beta, self.beta[0] + centre[len(beta) :] - centre[: len(beta)] @ beta
 
-    def _room(self, ridge: Ridge, fading: float) -> float:
+    def room(self, ridge: Ridge, fading: float) -> float:
         """How many rows may wait: the number that balances their cost with a decomposition's."""
         size = len(self.spectrum.vectors)
         if np.isinf(self.spectrum.squares[1:]).any():

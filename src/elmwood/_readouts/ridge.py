@@ -20,7 +20,7 @@ _Sums = TypeVar("_Sums")
 # Below this many multiplications, float32 would save a few milliseconds at most.
 _SINGLE_FROM = 2e8
 # Below this many nodes, a solve gains less from threads than their idling costs afterwards.
-_THREADED_FROM = 1000
+THREADED_FROM = 1000
 
 
 def require_room(n_rows: int, n_nodes: int, n_outputs: int) -> None:
@@ -35,7 +35,7 @@ def require_room(n_rows: int, n_nodes: int, n_outputs: int) -> None:
 def fit_ridge(rows: Rows, layer: Layer, ridge: Ridge, *, any_precision: bool) -> Solution:
     """With `any_precision`, float32 is tried first where it would save time."""
     require_room(rows.n_rows, layer.size, rows.n_outputs)
-    with serial_blas() if min(layer.size, rows.n_rows) < _THREADED_FROM else nullcontext():
+    with serial_blas() if min(layer.size, rows.n_rows) < THREADED_FROM else nullcontext():
         if rows.n_rows <= layer.size:
             return solve_dual(rows, rows.backend.put(layer), ridge)
         is_worth_trying = any_precision and ridge.alpha != 0 and single_pays(rows, layer.size)
