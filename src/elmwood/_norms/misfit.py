@@ -189,10 +189,10 @@ class Rowwise(Misfit):
         """The least loss that can be told, for each output."""
         return self.loss.totals(_NEGLIGIBLE * self.spread[None, :], self.weights.sum())
 
-    def bulk(self, errors: Array) -> Array:
-        """What a relative tolerance is taken of, for each output."""
-        held = np.minimum(abs(errors), _BULK * self.spread) if self.loss.is_robust else errors
-        return self.loss.totals(held, self.weights)
+    def tamed(self, errors: Array) -> Array:
+        """A relative tolerance is taken of the loss of these."""
+        reach = _BULK * self.spread
+        return errors.clip(-reach, reach) if self.loss.is_robust else errors
 
     def errors(self, point: Array) -> Array:
         return self.design.times(point) - self.targets
@@ -213,6 +213,13 @@ class Rowwise(Misfit):
             level=self.level[own],
             spread=self.spread[own],
             is_mirrored=False,
+        )
+
+    def subset(self, chosen: Array) -> Self:
+        held = self.design.read(chosen)
+        design = replace(self.design, read=held.__getitem__, n_rows=len(chosen), is_held=True)
+        return replace(
+            self, design=design, targets=self.targets[chosen], weights=self.weights[chosen]
         )
 
     def as_squares(self, point: Array) -> Summed:
@@ -261,4 +268,6 @@ class _LocalRows(LocalLoss):
         return whole, self.term.aim(self.misfit.design.times(whole))
 
     def size(self) -> tuple[float, float]:
-        return float(self.misfit.bulk(self.term.values).sum()), float(self.misfit.negligible.sum())
+        misfit = self.misfit
+        size = misfit.loss.total(misfit.tamed(self.term.values), misfit.weights)
+        return size, float(misfit.negligible.sum())

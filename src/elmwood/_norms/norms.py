@@ -72,10 +72,10 @@ class Convex(Norm):
         """This norm as a penalty, for Newton's method."""
 
     @abstractmethod
-    def _shrunk(self, sizes: Array, step: float) -> Array: ...
+    def _shrunk(self, sizes: Array, step: Array) -> Array: ...
 
-    def proximal(self, values: Array, step: float) -> Array:
-        """The v that minimises step total(v) + ½ ‖v - values‖²."""
+    def proximal(self, values: Array, step: Array) -> Array:
+        """The v that minimises total(v) + Σ (v - values)² / 2 step, with a step for each row."""
         sizes = self.sizes(values)
         shrunk = self._shrunk(sizes, step)
         if self.ties_outputs:
@@ -110,7 +110,7 @@ class Power(Smooth):
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return (LowPower if self.order < 2 else HighPower)(values, weights, self.order)
 
-    def _shrunk(self, sizes: Array, step: float) -> Array:
+    def _shrunk(self, sizes: Array, step: Array) -> Array:
         if self.order == 1:
             return np.maximum(sizes - step, 0)
         if self.order == 2:
@@ -138,11 +138,16 @@ class Largest(Smooth):
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return Barrier(values)
 
-    def _shrunk(self, sizes: Array, step: float) -> Array:
-        """Cut off at the level above which the sizes add up to `step`."""
-        sums = np.sort(sizes, axis=0)[::-1].cumsum(axis=0)
-        levels = (sums - step) / np.arange(1, len(sizes) + 1)[:, None]
-        return np.minimum(sizes, levels.max(axis=0, initial=0))
+    def _shrunk(self, sizes: Array, step: Array) -> Array:
+        """Cut off at the level above which the sizes, over their steps, add up to 1."""
+        level, rates = np.maximum((sizes - step).max(axis=0), 0), 1 / step[:, 0]
+        for _ in range(_MOST_ROOT_STEPS):
+            is_above = sizes >= level
+            higher = (rates @ (sizes * is_above) - 1) / (rates @ is_above)
+            if not (higher > level).any():
+                break
+            level = np.fmax(level, higher)
+        return np.minimum(sizes, level)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +176,7 @@ class Huber(Smooth):
     def output(self, k: int) -> Self:
         return replace(self, threshold=self.threshold[k : k + 1])
 
-    def _shrunk(self, sizes: Array, step: float) -> Array:
+    def _shrunk(self, sizes: Array, step: Array) -> Array:
         return np.maximum(sizes / (1 + 2 * step), sizes - 2 * step * self.threshold)
 
 
@@ -192,7 +197,7 @@ class Sparse(Convex):
     def in_unit(self, unit: float) -> Self:
         return replace(self, ridge=self.ridge * unit)
 
-    def _shrunk(self, sizes: Array, step: float) -> Array:
+    def _shrunk(self, sizes: Array, step: Array) -> Array:
         return np.maximum(sizes - step * self.slopes, 0) / (1 + 2 * step * self.ridge)
 
 

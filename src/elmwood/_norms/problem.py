@@ -13,12 +13,14 @@ from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import Team
 from elmwood._norms.misfit import Misfit, Rowwise, Summed
 from elmwood._norms.newton import Limits, Outcome, minimise
-from elmwood._norms.norms import Concave, Convex, Norm, Power, Sparse, exchange_rate
-from elmwood._norms.splitting import split
+from elmwood._norms.norms import Concave, Convex, Largest, Norm, Power, Sparse
+from elmwood._norms.splitting import SWEEPS_A_STEP, split
 
-_SWEEPS_A_STEP = 25
 # With less time than for this many sweeps, splitting would seldom finish before Newton's method.
 _FEWEST_SWEEPS = 100
+# In rows for each node.
+_WORST_ROWS_FROM = 40
+_WORST_BATCH = 4
 _ROUNDS = 6
 _NARROWING = 0.3
 _MOST_TANGENTS = 20
@@ -41,18 +43,21 @@ class Problem:
 
     def solve(self, weight: float, start: Array) -> Outcome:
         """Splitting has the first try where it may be faster, and Newton's method does the rest."""
-        misfit, penalty, limits = self.misfit, self.penalty, self.limits
+        misfit, penalty = self.misfit, self.penalty
+        is_done = np.zeros(1 if self._ties_outputs else start.shape[1], bool)
         if isinstance(misfit, Rowwise) and misfit.is_mirrored and not penalty.ties_outputs:
             second = replace(self, misfit=misfit.output(1)).solve(weight, start[:, 1:])
             point = second.point * [-1, 1]
             point[-1, 0] += 1
             return replace(second, point=point)
-        is_done = np.zeros(1 if self._ties_outputs else start.shape[1], bool)
+        if isinstance(misfit.loss, Largest) and isinstance(penalty, Convex) and len(is_done) == 1:
+            if len(misfit.as_rows.targets) > _WORST_ROWS_FROM * max(len(start), 100):
+                return self._on_worst_rows(misfit.as_rows, weight, start)
         if isinstance(penalty, Convex) and (most := self._most_sweeps()):
-            found = split(misfit.as_rows, penalty, weight, start, limits.tolerance, most)
+            found = split(misfit.as_rows, penalty, weight, start, self.limits.tolerance, most)
             start, is_done = found.point, found.is_done
             if is_done.all() or misfit.loss.ties_outputs:
-                n_steps = -(-found.n_sweeps // _SWEEPS_A_STEP)
+                n_steps = -(-found.n_sweeps // SWEEPS_A_STEP)
                 return Outcome(start, n_steps, bool(is_done.all()), "splitting")
         if len(is_done) == 1:
             return self._whole(weight, start)
@@ -64,23 +69,38 @@ class Problem:
 
     def _most_sweeps(self) -> int:
         """As many as cost about the same as Newton's method, which cannot take a tied loss."""
-        misfit, most = self.misfit, _SWEEPS_A_STEP * self.limits.most_steps
-        width, n_outputs = misfit.origin().shape
-        if isinstance(misfit.loss, Concave):
+        misfit, loss, penalty = self.misfit, self.misfit.loss, self.penalty
+        most = SWEEPS_A_STEP * self.limits.most_steps
+        if isinstance(loss, Concave) or loss.ties_outputs:
+            return 0 if isinstance(loss, Concave) else most
+        # Splitting is slow to give many digits, and to find the corner of a linear programme.
+        is_linear = isinstance(loss, Largest) or (loss.degree == 1 and penalty.degree == 1)
+        if self.limits.tolerance <= _TOLERANCE_FOR_ZEROS or (is_linear and not self._ties_outputs):
             return 0
-        if misfit.loss.ties_outputs:
-            return most
-        # Splitting is slow to give many digits, or to beat an active set that is near its end.
-        if self.limits.tolerance <= _TOLERANCE_FOR_ZEROS:
-            return 0
-        if isinstance(self.penalty, Sparse):
-            is_tangent = np.ndim(self.penalty.slopes) > 0
-            if is_tangent or (isinstance(misfit, Summed) and not self._ties_outputs):
+        # Nor can it beat an active set that needs no rows, or that starts near its end.
+        if isinstance(penalty, Sparse):
+            is_tangent = np.ndim(penalty.slopes) > 0
+            if is_tangent or (isinstance(misfit, Summed) and not penalty.ties_outputs):
                 return 0
         # Reading H takes as long as ten outputs' products with it, and making it anew far longer.
         reading = 100 if isinstance(misfit, Rowwise) and not misfit.design.is_held else 10
+        width, n_outputs = misfit.origin().shape
         sweeps = 4 * width * n_outputs // (n_outputs + reading)
         return min(sweeps, most) if sweeps >= _FEWEST_SWEEPS else 0
+
+    def _on_worst_rows(self, misfit: Rowwise, weight: float, start: Array) -> Outcome:
+        """Only the worst rows bear on a minimax fit, so rows join until no other is worse."""
+        batch, n_steps = _WORST_BATCH * max(len(start), 100), 0
+        chosen, errors = np.zeros(0, int), misfit.loss.sizes(misfit.errors(start))
+        excess = (errors / errors.max(axis=0)).max(axis=1)
+        while True:
+            chosen = np.union1d(chosen, np.argpartition(-excess, batch)[:batch])
+            outcome = replace(self, misfit=misfit.subset(chosen)).solve(weight, start)
+            start, n_steps = outcome.point, n_steps + outcome.n_steps
+            errors = misfit.loss.sizes(misfit.errors(start))
+            excess = (errors - errors[chosen].max(axis=0)).max(axis=1)
+            if not excess.max() > 0 or not outcome.has_converged:
+                return replace(outcome, n_steps=n_steps)
 
     def _whole(self, weight: float, start: Array) -> Outcome:
         if not self.misfit.total(origin := self.misfit.origin()):
@@ -99,7 +119,7 @@ class Problem:
                 problems = (
                     (replace(self, misfit=self.misfit.output(k)), k) for k in outputs[share]
                 )
-                return [each._whole(weight, start[:, [k]]) for each, k in problems]
+                return [each.solve(weight, start[:, [k]]) for each, k in problems]
 
         with Team() as team:
             parts = team.map(solve, len(outputs), len(outputs) * len(start) ** 3 / 50)

@@ -13,15 +13,20 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import solve_cholesky
 from elmwood._norms.misfit import Rowwise
-from elmwood._norms.norms import Convex, Norm, exchange_rate, is_squared
+from elmwood._norms.norms import Convex, exchange_rate, is_squared
 from elmwood._norms.quadratic import damped_factor
 
+# The sweeps between two Gram matrices, which count as one step.
+SWEEPS_A_STEP = 25
+# After these sweeps all rows are tuned alike, which needs no new Gram matrix.
+_EARLY_TUNINGS = (3, 6, 12)
 _RELAXATION = 1.6
-_FIRST_TUNING = 3
-_MOST_RETUNING = 30.0
-# Easy problems end before this many sweeps, and would not repay extrapolation.
-_EXTRAPOLATED_FROM = 24
-_MEMORY = 6
+# The most that one tuning may change a stiffness, and that a row's may stray from the usual one.
+_EARLY_CHANGE = 30.0
+_CHANGE = 4.0
+_DRIFT = 300.0
+_BY_OUTPUT_FROM = 100
+_MOST_FACTOR_CELLS = 2**25
 
 
 @dataclass(frozen=True)
@@ -33,124 +38,116 @@ class Split:
     is_done: Array
 
 
+class _Copy:
+    """The errors or β, held to the readout's by a stiffness of `rates` times each row's weight.
+
+    The norm's slopes at `values`, for a weight of 1, are `rates` times `excess`.
+    """
+
+    def __init__(self, norm: Convex, factor: float, values: Array, rate: float) -> None:
+        self.norm, self.factor, self.usual = norm, factor, rate
+        self.values, self.excess = values, np.zeros_like(values)
+        self.rates = np.full((len(values), 1), rate)
+        self.marks = self.values, self.excess
+
+    def follow(self, values: Array) -> None:
+        state = _RELAXATION * values
+        state += (1 - _RELAXATION) * self.values
+        state += self.excess
+        self.values = self.norm.proximal(state, self.factor / self.rates)
+        self.excess = np.subtract(state, self.values, out=state)
+
+    def tune(self, sweep: int, *, by_output: bool = False) -> bool:
+        """The best stiffness is how far the slopes move for a move of the values."""
+        pairs = zip((self.values, self.excess), self.marks, strict=True)
+        moved, turned = (np.square(now - before) + 1e-300 for now, before in pairs)
+        if sweep in _EARLY_TUNINGS:
+            change = np.sqrt(turned.sum() / moved.sum()).clip(1 / _EARLY_CHANGE, _EARLY_CHANGE)
+            change = 1 if 0.5 < change < 2 else change
+            self.usual *= change
+        else:
+            ratios = turned / moved if by_output else (turned.sum(1) / moved.sum(1))[:, None]
+            wanted = self.rates * (ratios**0.25).clip(1 / _CHANGE, _CHANGE)
+            change = wanted.clip(self.usual / _DRIFT, self.usual * _DRIFT) / self.rates
+        self.rates, self.excess = self.rates * change, self.excess / change
+        self.marks = self.values, self.excess
+        return bool(np.any(change != 1))
+
+
+class _Sweeps:
+    """`point` is the ridge solution, and `errors` are its own."""
+
+    def __init__(self, misfit: Rowwise, penalty: Convex, weight: float, start: Array) -> None:
+        assert isinstance(misfit.loss, Convex)
+        self.misfit, self.point, self.errors = misfit, start, misfit.errors(start)
+        rate = 2 * exchange_rate(misfit.loss, misfit.tamed(self.errors), misfit.weights)
+        guess = 1e-3 * rate * (misfit.gram.diagonal()[:-1].mean() or 1.0)
+        # A ridge's copy is never tuned: this is its curvature.
+        on_beta = 2 * weight + 1e-300 if is_squared(penalty) else guess
+        self.rows = _Copy(misfit.loss, 1.0, self.errors, rate)
+        self.nodes = _Copy(penalty, weight, start[:-1], on_beta)
+        self._factorise(rate * misfit.gram)
+
+    def sweep(self, number: int) -> None:
+        misfit, rows, nodes = self.misfit, self.rows, self.nodes
+        rows.follow(self.errors)
+        nodes.follow(self.point[:-1])
+        if number in _EARLY_TUNINGS or not number % SWEEPS_A_STEP:
+            self._tune(number)
+        goals = misfit.targets + rows.values - rows.excess
+        pulls = misfit.design.pulls(rows.rates * misfit.weights * goals)
+        pulls[:-1] += nodes.rates * (nodes.values - nodes.excess)
+        parts = np.hsplit(pulls, len(self.factors))
+        self.point = np.hstack(list(map(solve_cholesky, self.factors, parts)))
+        self.errors = misfit.errors(self.point)
+
+    def _tune(self, number: int) -> None:
+        misfit, rows, penalty = self.misfit, self.rows, self.nodes.norm
+        # A weight at zero wants a high stiffness, and its node's other weights a low one.
+        by_output = (
+            number >= _BY_OUTPUT_FROM
+            and penalty.is_sparse
+            and not penalty.ties_outputs
+            and self.point.size * len(self.point) <= _MOST_FACTOR_CELLS
+        )
+        has_changed = not is_squared(penalty) and self.nodes.tune(number, by_output=by_output)
+        if not (rows.tune(number) or has_changed):
+            return
+        if number in _EARLY_TUNINGS:
+            self._factorise(rows.usual * misfit.gram)
+        else:
+            self._factorise(misfit.design.gram((rows.rates * misfit.weights)[:, 0]))
+
+    def _factorise(self, gram: Array) -> None:
+        self.factors = [damped_factor(gram, np.append(own, 0)) for own in self.nodes.rates.T]
+
+
 def split(
     misfit: Rowwise, penalty: Convex, weight: float, start: Array, tolerance: float, most: int
 ) -> Split:
     """It has converged once the objective has stood still for the last quarter of the sweeps."""
-    loss, weights, n_rows = misfit.loss, misfit.weights, len(misfit.targets)
-    assert isinstance(loss, Convex)
-    is_tied = loss.ties_outputs or penalty.ties_outputs
+    is_tied = misfit.loss.ties_outputs or penalty.ties_outputs
 
     def total(*terms: Array) -> Array:
         return np.sum([term.sum(keepdims=True) if is_tied else term for term in terms], axis=0)
 
-    errors = misfit.errors(start)
-    ridge, state = _Ridge.first(misfit, penalty, weight, errors), np.vstack([errors, start[:-1]])
-    history, tuning, anderson = [], _FIRST_TUNING, _Anderson(ridge.metric())
-    for sweep in range(1, most + 1):
-        shrunk = np.empty_like(state)
-        shrunk[:n_rows] = loss.proximal(state[:n_rows], 1 / ridge.on_errors)
-        shrunk[n_rows:] = beta = penalty.proximal(state[n_rows:], weight / ridge.on_beta)
-        excess = state - shrunk
-        if sweep == tuning:
-            ridge, tuning = ridge.retuned(penalty, shrunk, excess), 2 * tuning
-            state, anderson = shrunk + excess, _Anderson(ridge.metric())
-        point = ridge.towards(shrunk - excess)
-        errors = misfit.errors(point)
+    def loss(errors: Array) -> Array:
+        return misfit.loss.totals(errors, misfit.weights)
+
+    now, history, least = _Sweeps(misfit, penalty, weight, start), [], total(misfit.negligible)
+    for number in range(1, most + 1):
+        now.sweep(number)
         # The penalty is continued in a straight line from the copy, where it is finite.
-        costs = weight * penalty.totals(beta)
-        beyond = ridge.on_beta * (excess[n_rows:] * (point[:-1] - beta)).sum(axis=0)
-        history.append(total(loss.totals(errors, weights), costs, beyond))
-        found = np.vstack([beta, point[-1:]])
-        if sweep > _FIRST_TUNING and (sweep % (1 + sweep // 16) == 0 or sweep == most):
-            enough = total(tolerance * misfit.bulk(errors), tolerance * costs, misfit.negligible)
-            is_done = np.ptp(history[-2 - sweep // 4 :], axis=0) <= enough
-            if is_done.all() or sweep == most:
-                value = total(loss.totals(misfit.errors(found), weights), costs)
-                is_done &= abs(value - history[-1]) <= enough
-                if is_done.all() or sweep == most:
-                    return Split(found, sweep, is_done)
-            if not np.isfinite(enough).all():
+        beta, slopes = now.nodes.values, now.nodes.rates * now.nodes.excess
+        costs, beyond = weight * penalty.totals(beta), slopes * (now.point[:-1] - beta)
+        history.append(total(loss(now.errors), costs, beyond.sum(axis=0)))
+        if not np.isfinite(history[-1]).all():
+            return Split(start, number, np.zeros(len(least), bool))
+        wavering = np.ptp(history[-3 - number // 4 :], axis=0) if number > 2 else np.inf
+        if number == most or (wavering <= tolerance * history[-1] + least).all():
+            found = np.vstack([beta, now.point[-1:]])
+            apart = abs(total(loss(misfit.errors(found)), costs) - history[-1])
+            enough = tolerance * total(loss(misfit.tamed(now.errors)), costs) + least
+            if (is_done := np.maximum(wavering, apart) <= enough).all():
                 break
-        change = np.subtract(np.vstack([errors, point[:-1]]), shrunk, out=excess)
-        change *= _RELAXATION
-        state += change
-        if sweep >= _EXTRAPOLATED_FROM:
-            state = anderson.next(state, change)
-    return Split(start, sweep, np.zeros(len(history[0]), bool))
-
-
-class _Ridge:
-    """Least squares towards given errors and β, with a stiffness on each."""
-
-    def __init__(self, misfit: Rowwise, on_errors: float, on_beta: float) -> None:
-        self.misfit, self.on_errors, self.on_beta = misfit, on_errors, on_beta
-        shift = np.append(np.full(len(misfit.gram) - 1, on_beta / on_errors), 0)
-        self.factor = damped_factor(misfit.gram, shift)
-
-    @staticmethod
-    def first(misfit: Rowwise, penalty: Convex, weight: float, errors: Array) -> "_Ridge":
-        on_errors = 2 * exchange_rate(misfit.loss, errors, misfit.weights)
-        usual = 1e-3 * on_errors * (misfit.gram.diagonal()[:-1].mean() or 1.0)
-        return _Ridge(misfit, on_errors, max(2 * weight, 1e-300) if is_squared(penalty) else usual)
-
-    def towards(self, goals: Array) -> Array:
-        misfit, n_rows = self.misfit, len(self.misfit.targets)
-        pulls = misfit.design.pulls(misfit.weights * (misfit.targets + goals[:n_rows]))
-        pulls[:-1] += self.on_beta / self.on_errors * goals[n_rows:]
-        return solve_cholesky(self.factor, pulls)
-
-    def metric(self) -> Array:
-        """What each row of the state is multiplied by, for the length in which sweeps contract."""
-        on_beta = np.full((len(self.factor) - 1, 1), self.on_beta / self.on_errors)
-        return np.sqrt(np.vstack([self.misfit.weights, on_beta]))
-
-    def retuned(self, penalty: Convex, shrunk: Array, excess: Array) -> "_Ridge":
-        """Each stiffness should be a typical slope over a typical value. `excess` is rescaled."""
-        rows, nodes = slice(len(self.misfit.targets)), slice(len(self.misfit.targets), None)
-        first = _imbalance(self.misfit.loss, shrunk[rows], excess[rows])
-        second = 1.0 if is_squared(penalty) else _imbalance(penalty, shrunk[nodes], excess[nodes])
-        if 0.5 < min(first, second) <= max(first, second) < 2:
-            return self
-        excess[rows] /= first
-        excess[nodes] /= second
-        return _Ridge(self.misfit, first * self.on_errors, second * self.on_beta)
-
-
-def _imbalance(norm: Norm, values: Array, excess: Array) -> float:
-    sizes = norm.sizes(values)
-    if not len(held := sizes[sizes > 0]):
-        return _MOST_RETUNING**0.5 if excess.any() else 1.0
-    typical = np.sqrt(np.square(held).mean())
-    if norm.is_robust or norm.is_sparse:
-        typical = np.exp(np.log(held).mean()) / FUDGE[0]
-    ratio = np.sqrt(np.vdot(excess, excess) / len(held)) / typical
-    return float(np.clip(ratio, 1 / _MOST_RETUNING, _MOST_RETUNING))
-
-
-FUDGE = [1.5]
-
-
-class _Anderson:
-    """Extrapolates to the mixture of the last few states whose changes most nearly cancel."""
-
-    def __init__(self, metric: Array) -> None:
-        self.metric, self.count, self.least = metric, 0, np.inf
-        self.products = np.zeros((_MEMORY, _MEMORY))
-
-    def next(self, state: Array, change: Array) -> Array:
-        change = (change * self.metric).ravel()
-        if not self.count:
-            self.states, self.changes = np.empty((2, _MEMORY, state.size))
-        last = (self.count - 1) % _MEMORY
-        if self.count > 1 and change @ change > self.products[last, last]:
-            # A plain sweep never lengthens the change, so go on from the last one.
-            self.count = 0
-            return self.states[last].reshape(state.shape)
-        slot, used = self.count % _MEMORY, slice(min(self.count + 1, _MEMORY))
-        self.states[slot], self.changes[slot], self.count = state.ravel(), change, self.count + 1
-        self.products[slot, used] = self.products[used, slot] = self.changes[used] @ change
-        products = self.products[used, used]
-        damping = (1e-10 * products.trace() + 1e-300) * np.eye(len(products))
-        shares = np.linalg.solve(products + damping, np.ones(len(products)))
-        return (shares / shares.sum() @ self.states[used]).reshape(state.shape)
+    return Split(found, number, is_done)
