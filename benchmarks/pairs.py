@@ -45,7 +45,7 @@ def piped(x, *steps):
 
 
 def boosting(kind, x):
-    model = kind(verbose=-1)
+    model = kind(n_jobs=0, verbose=-1)
     is_frame = isinstance(x, pd.DataFrame)
     return make_pipeline(FunctionTransformer(dates_as_days), model) if is_frame else model
 

@@ -47,8 +47,8 @@ class RunningELM(ELM):
         tracker, ridge = getattr(self, "tracker_", None), self._ridge()
         if tracker is None or ridge.alpha not in (None, tracker.spectrum.alpha):
             self._settle(self._sums())
-            tracker = self.tracker_
-        assert tracker
+            tracker = self.tracker_ or Tracker.of(self.sums_, self.layer_.size, ridge)
+            self.sums_ = None
         hidden = self.layer_(self.encoder_.encode(table, slice(0, len(y)), self.dtype_))
         block = Block(hidden, self.targets_.encode(y), weights)
         if isinstance(self, Classifier):
