@@ -1,19 +1,27 @@
 """Clustering and learning from few labels."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits, load_wine, make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score, log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import elmwood
 from elmwood import ELMClustering, SemiSupervisedELMClassifier
-from elmwood._arrays.backend import HOST
+from elmwood._arrays.backend import HOST, dense
 from elmwood._blocks.rows import Block, Rows
 from elmwood._graphs.anchors import draw_anchors, forms_of, penalty
 from elmwood._graphs.graph import neighbour_graph
+from elmwood._graphs.means import k_means
+from elmwood._graphs.nearest import neighbours
+from elmwood._graphs.space import Space
 from elmwood._graphs.spreading import spread_labels
 
 X, Y = make_moons(400, noise=0.05, random_state=0)
@@ -44,14 +52,38 @@ def test_scikit_learns_checks(estimator, check):
 
 def small_problem():
     graph = neighbour_graph(Block(X[:60]), 5)
-    layer = draw_anchors(graph, 20, np.random.default_rng(0))
-    return graph, layer, forms_of(graph, layer, HOST)
+    anchors = draw_anchors(graph, 20, np.random.default_rng(0))
+    return graph, anchors, forms_of(graph, anchors, HOST)
+
+
+@pytest.mark.parametrize(
+    ("shape", "count", "scale", "apart"),
+    [((700, 2), 5, 1, 0), ((1003, 9), 7, 1, 0), ((600, 9), 4, 1, 1e4), ((50, 3), 49, 1e-30, 0)],
+)
+def test_neighbours_are_those_of_a_full_sort(shape, count, scale, apart):
+    x = scale * np.random.default_rng(0).normal(size=shape)
+    x[::2] += apart
+    squares, others = neighbours(x, count)
+    every = cdist(x, x, "sqeuclidean")
+    np.testing.assert_array_equal(np.sort(others), np.sort(every.argsort()[:, 1 : count + 1]))
+    np.testing.assert_allclose(squares, np.take_along_axis(every, others, 1), rtol=1e-3)
+    np.testing.assert_array_equal(squares[:, -1], squares.max(axis=1))
+
+
+def test_k_means_is_as_good_as_scikit_learns():
+    x, _ = make_blobs(500, 4, centers=12, cluster_std=1.5, random_state=0)
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(0.1, 2, 500)
+    cost = weights @ cdist(x, k_means(x, weights, 12, rng), "sqeuclidean").min(axis=1)
+    assert cost < 1.01 * KMeans(12, n_init=10, random_state=0).fit(x, None, weights).inertia_
 
 
 def test_the_forms_are_sums_over_edges_and_rows():
-    graph, layer, forms = small_problem()
+    graph, anchors, forms = small_problem()
     beta, edges = np.random.default_rng(0).normal(size=20), graph.edges.toarray()
-    outputs = layer(graph.x) @ beta
+    squares = cdist(graph.x, anchors.weights.T / -2, "sqeuclidean")
+    hidden = np.maximum(np.sort(squares)[:, [5]] - squares, 0) ** 2
+    outputs = hidden @ beta / hidden.sum(axis=1)
     np.testing.assert_allclose(edges, edges.T)
     roughness = (edges * np.subtract.outer(outputs, outputs) ** 2).sum() / 2
     assert beta @ forms.roughness @ beta == pytest.approx(roughness)
@@ -59,15 +91,19 @@ def test_the_forms_are_sums_over_edges_and_rows():
     assert forms.mean @ beta == pytest.approx(np.average(outputs, weights=edges.sum(1)))
 
 
-def test_the_labels_readout_minimises_its_objective():
-    _, layer, forms = small_problem()
-    targets = np.eye(2)[Y[:9]]
-    rows, rng = Rows.of(Block(X[:9], targets)), np.random.default_rng(0)
-    found = spread_labels(rows, layer, forms, 2.0, 0.1, rng).machine.beta
-    hidden = layer(X[:9]) - layer(X[:9]).mean(0)
-    cost = 2.0 * penalty(forms, layer, 0.1)
-    naive = np.linalg.solve(hidden.T @ hidden + cost, hidden.T @ (targets - targets.mean(0)))
-    np.testing.assert_allclose(found / abs(found).max(), naive / abs(naive).max(), atol=1e-4)
+@pytest.mark.parametrize("count", [9, 50])
+def test_the_labels_readout_minimises_its_objective(count):
+    _, anchors, forms = small_problem()
+    rng, targets = np.random.default_rng(0), np.eye(2)[Y[:count]]
+    weights = rng.uniform(1, 3, count)
+    rows, space = Rows.of(Block(X[:count], targets, weights)), Space(None, None, np.zeros(2))
+    found = spread_labels(rows, space, anchors, forms, 2.0, 0.1, rng).beta
+    hidden = anchors.matrix(X[:count]).toarray()
+    hidden -= np.average(hidden, 0, weights)
+    cost = 2.0 * weights.mean() * penalty(forms, anchors, 0.1)
+    naive = np.linalg.solve(weights * hidden.T @ hidden + cost, weights * hidden.T @ targets)
+    found, naive = found - found.mean(0), naive - naive.mean(0)
+    np.testing.assert_allclose(found / abs(found).max(), naive / abs(naive).max(), atol=1e-6)
 
 
 @pytest.mark.parametrize("settings", [{}, {"device": "torch"}, {"dtype": "float32"}])
@@ -115,7 +151,7 @@ def test_unlabelled_digits_halve_the_error():
     partial = few_labels(y, 5)
     known = partial >= 0
     alone = elmwood.KernelELMClassifier(random_state=0).fit(x[known], y[known])
-    model = SemiSupervisedELMClassifier(1000, random_state=0).fit(x, partial)
+    model = SemiSupervisedELMClassifier(random_state=0).fit(x, partial)
     assert 1 - model.score(x[~known], y[~known]) < (1 - alone.score(x[~known], y[~known])) / 2
     assert log_loss(y, model.predict_proba(x)) < log_loss(y, alone.predict_proba(x))
 
@@ -147,6 +183,68 @@ def test_a_wide_sparse_matrix():
     x = sparse.hstack([topics, sparse.random_array((100, 100_000), density=1e-4, rng=0)], "csr")
     assert adjusted_rand_score(y, ELMClustering(2, random_state=0).fit_predict(x)) == 1
     assert SemiSupervisedELMClassifier().fit(x, few_labels(y, 2)).score(x, y) == 1
+
+
+def word_counts(n_words):
+    """Texts of very different lengths, in which a quarter of the words tell the topic."""
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    common = 1 / np.arange(3, n_words + 3)
+    odds = 0.75 * common / common.sum() + 0.25 * rng.dirichlet(np.full(n_words, 0.02), 3)
+    return rng.multinomial(rng.integers(20, 150, 600), odds[y]), y
+
+
+@pytest.mark.parametrize(
+    ("n_words", "form", "settings"),
+    [(4000, sparse.csr_array, {}), (1000, np.asarray, {"dtype": "float32", "device": "torch"})],
+)
+def test_counts_of_words_are_grouped_by_topic_and_not_by_length(n_words, form, settings):
+    counts, y = word_counts(n_words)
+    x, new = form(counts[:400]), form(np.vstack([counts[400:], 0 * counts[:1]]))
+    clusters = ELMClustering(3, random_state=0, **settings).fit(x)
+    assert adjusted_rand_score(y[400:], clusters.predict(new)[:-1]) > 0.9
+    assert "as counts" in clusters.describe()
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.square, sparse.csr_array])
+def test_models_of_wide_rows_are_saved_and_exported(form, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    counts, y = word_counts(2500 if form is sparse.csr_array else 1000)
+    x = form(counts[:150] + (form is np.square) * np.random.default_rng(0).random((150, 1)))
+    model = SemiSupervisedELMClassifier(60, random_state=0).fit(x, few_labels(y[:150], 5))
+    elmwood.save(model, tmp_path / "model.elm")
+    elmwood.export(elmwood.load(tmp_path / "model.elm"), tmp_path / "model.onnx")
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    (found,) = session.run(["probabilities"], {session.get_inputs()[0].name: dense(x)})
+    np.testing.assert_allclose(found, model.predict_proba(x), atol=1e-6)
+
+
+def test_rounding_does_not_choose_among_nodes_that_are_as_near():
+    x = np.eye(40)
+    model = SemiSupervisedELMClassifier(scaling="none").fit(x, np.arange(40) % 3)
+    new = np.random.default_rng(0).normal(size=(30, 1)) * np.ones(40)
+    scores = model.decision_function(new)
+    np.testing.assert_allclose(scores, np.tile(scores[0], (30, 1)), atol=0.02)
+
+
+FORKING = """
+import multiprocessing, os
+os.environ["OMP_NUM_THREADS"] = "2"
+import numpy as np, elmwood
+x = np.random.default_rng(0).normal(size=(1200, 20))
+def work():
+    elmwood.ELMClustering(3, n_nodes=50).fit(x).predict(x)
+    elmwood.SemiSupervisedELMClassifier(50).fit(x, np.arange(1200) % 3 - 1).predict(x)
+work()
+child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+child.start()
+child.join(30)
+raise SystemExit(child.exitcode != 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Forking is safe only on Linux.")
+def test_a_child_forked_after_a_fit_can_fit():
+    subprocess.run([sys.executable, "-c", FORKING], check=True)
 
 
 def test_constant_rows():

@@ -6,16 +6,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from elmwood._arrays.backend import Array, Backend, to_host
+from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, Allowed, whole
+from elmwood._graphs.anchors import Blend
 from elmwood._graphs.embedding import Partition, partition, smoothest
 from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.table import as_table
 from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.layer import Machine
+
+# Outputs beyond the n_clusters - 1 that separate clusters need.
+_SPARE = 5
 
 
 class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, OnGraph):
@@ -28,7 +30,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     ----------
     n_clusters : int
     n_components : "auto" or int
-        The embedding's width. "auto" is one less than `n_clusters`.
+        The embedding's width. "auto" is four more than `n_clusters`.
     n_nodes : "auto" or int
     n_neighbors : int
     graph_rows : int
@@ -76,7 +78,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
 
     @property
     def _n_features_out(self) -> int:
-        return int(self.machine_.beta.shape[1])
+        return int(self.blend_.beta.shape[1])
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the embedding and the clusters. `y` is ignored."""
@@ -86,14 +88,13 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             counted = counted_rows(weights)
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
             rows = self._rows(table, self.encoder_, weights=weights)
-            graph = self._graph(rows if counted is None else rows.subset(counted), rng)
+            rows = rows if counted is None else rows.subset(counted)
+            space, graph = self._graph(rows, self.n_clusters, rng)
             n_nodes, width = self._sizes()
-            layer, forms = self._nodes_on(graph, n_nodes, rng)
-            machine = Machine(layer, smoothest(forms, layer, width, self.alpha), np.zeros(width))
-            self.machine_ = Backend(dtype=self.dtype_).put(machine)
-            embedded = self._embedded(Rows.of(Block(graph.x), rows.backend))
-            self.partition_ = partition(embedded, graph.weights, self.n_clusters, rng)
-            self.embedding_ = self._embedded(rows)
+            anchors, forms = self._nodes_on(graph, n_nodes, rng)
+            beta, penalties = smoothest(forms, anchors, width, self.alpha)
+            self.partition_ = partition(forms, beta, penalties, graph.weights, self.n_clusters, rng)
+            self.embedding_ = self._keep(Blend(space, anchors, beta), forms, table, np.asarray)
             self.labels_ = self.partition_(self.embedding_)
         return self
 
@@ -112,8 +113,8 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     def _sizes(self) -> tuple[int, int]:
         """The nodes, and the embedding's width."""
         n_nodes = max(500, 10 * self.n_clusters) if self.n_nodes == "auto" else int(self.n_nodes)
-        is_auto = self.n_components == "auto"
-        width = max(self.n_clusters - 1, 1) if is_auto else int(self.n_components)
+        usual = max(min(self.n_clusters + _SPARE, n_nodes, self.graph_rows_) - 1, 1)
+        width = usual if self.n_components == "auto" else int(self.n_components)
         if self.n_clusters > self.graph_rows_:
             raise ValueError(
                 f"n_clusters={self.n_clusters}, but the graph has only {self.graph_rows_} distinct "
@@ -125,15 +126,6 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
                 "Raise n_nodes, or lower n_clusters and n_components."
             )
         return n_nodes, width
-
-    def _embedded(self, rows: Rows) -> Array:
-        machine, size = rows.backend.put(self.machine_), self.n_nodes_
-        parts = rows.map(
-            lambda block: to_host(machine(block.x)),
-            work_per_row=size * (rows.n_inputs + 30),
-            width=size,
-        )
-        return np.concatenate(parts)
 
     def _details(self) -> list[str]:
         clusters = f"Clusters: {len(self.partition_.centres)}, in {self._n_features_out} dimensions"

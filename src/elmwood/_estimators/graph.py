@@ -1,18 +1,27 @@
 """What clustering and semi-supervised learning share: the graph, and the nodes on it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._blocks.rows import Rows
+from elmwood._blocks.rows import Block, Rows
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import AUTO, NOT_NEGATIVE, Allowed, one_of, whole
-from elmwood._graphs.anchors import Forms, draw_anchors, forms_of, require_graph_room
+from elmwood._graphs.anchors import (
+    Anchors,
+    Blend,
+    Forms,
+    draw_anchors,
+    forms_of,
+    require_graph_room,
+)
 from elmwood._graphs.graph import Graph, neighbour_graph
+from elmwood._graphs.space import Space, learn_space
 from elmwood._inputs.numbers import SCALINGS
-from elmwood._nodes.layer import Layer, Machine
+from elmwood._inputs.table import Table
 
 
 class OnGraph(Estimator):
@@ -26,35 +35,58 @@ class OnGraph(Estimator):
         "scaling": one_of(*SCALINGS),
     }
 
-    machine_: Machine
+    blend_: Blend
 
     @property
     def n_nodes_(self) -> int:
         self._encoder()
-        return self.machine_.layer.size
+        return self.blend_.anchors.size
 
-    def _graph(self, rows: Rows, rng: np.random.Generator) -> Graph:
+    def _graph(self, rows: Rows, n_groups: int, rng: np.random.Generator) -> tuple[Space, Graph]:
         size = min(rows.n_rows, self.graph_rows)
         if self.n_nodes != "auto":
-            require_graph_room(size, min(self.n_nodes, size))
+            require_graph_room(min(self.n_nodes, size))
         rows.progress("Finding neighbours", 0, size)
-        graph = neighbour_graph(rows.sample(size, rng), self.n_neighbors)
+        rows = replace(rows, backend=Backend())
+        space = learn_space(rows, n_groups, self.scaling != "none", rng)
+        if size < rows.n_rows:
+            rows = rows.subset(rows.sample_index(size, rng))
+        placed = rows.map(lambda b: (space(b.x), b.w), work_per_row=64 * rows.n_inputs)
+        points, weights = zip(*placed, strict=True)
+        joined = None if weights[0] is None else np.concatenate(weights)
+        graph = neighbour_graph(Block(np.concatenate(points), None, joined), self.n_neighbors)
         rows.progress("Finding neighbours", size, size)
         self.graph_rows_ = len(graph.weights)
-        return graph
+        return space, graph
 
-    def _nodes_on(self, graph: Graph, auto: int, rng: np.random.Generator) -> tuple[Layer, Forms]:
+    def _nodes_on(self, graph: Graph, auto: int, rng: np.random.Generator) -> tuple[Anchors, Forms]:
         n_nodes = min(auto if self.n_nodes == "auto" else self.n_nodes, self.graph_rows_)
-        require_graph_room(self.graph_rows_, n_nodes)
-        layer, backend = draw_anchors(graph, n_nodes, rng), self._backend()
-        self.dtype_ = backend.dtype
+        require_graph_room(n_nodes)
+        anchors = draw_anchors(graph, n_nodes, rng)
         # Rounding in the forms could make them indefinite, so only prediction is in float32.
-        return layer, forms_of(graph, layer, Backend(backend.device))
+        return anchors, forms_of(graph, anchors, Backend(str(self.device)))
+
+    def _keep(
+        self, blend: Blend, forms: Forms, table: Table, finish: Callable[[Array], Array]
+    ) -> Array:
+        """Make `blend` the model, and give its finished outputs for the training rows."""
+        self.dtype_ = self._backend().dtype
+        self.blend_ = Backend(dtype=self.dtype_).put(blend)
+        if self.graph_rows_ == table.n_rows and self.dtype_ == "float64":
+            return finish(forms.hidden @ blend.beta)
+        return self._scores(table, finish)
 
     def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
-        width = self.n_nodes_
-        return self._apply(X, self.machine_, Machine.__call__, width, finish)
+        width = max(2 * self.n_nodes_, self.blend_.anchors.n_used * self.blend_.beta.shape[1])
+        return self._apply(X, self.blend_, Blend.__call__, width, finish)
 
     def _details(self) -> list[str]:
-        graph = f"Graph: {self.graph_rows_:,} distinct rows, each joined to its nearest"
-        return [*super()._details(), graph, *self.machine_.layer.describe()]
+        space, anchors = self.blend_.space, self.blend_.anchors
+        compared = "by distance" if space.counts is None else "as counts, by angle"
+        axes = "" if space.axes is None else f" along {space.axes.shape[1]} leading axes"
+        return [
+            *super()._details(),
+            f"Graph: {self.graph_rows_:,} distinct rows, compared {compared}{axes}",
+            f"Nodes: {anchors.size:,}, of which a row uses the nearest {anchors.n_used}",
+            "Nodes are means of a few training rows, so the model holds values from those rows",
+        ]

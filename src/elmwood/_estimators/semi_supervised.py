@@ -1,16 +1,19 @@
 """The ELM for classes when only some rows have labels."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from elmwood._arrays.backend import Array, Backend, to_host
+from elmwood._arrays.backend import Array, to_host
+from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed
 from elmwood._estimators.scored import ScoredClassifier
+from elmwood._graphs.anchors import Blend
 from elmwood._graphs.spreading import spread_labels
 from elmwood._inputs.cells import is_gap
 from elmwood._inputs.encoder import learn_encoder
@@ -70,7 +73,7 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from all rows. `transduction_` then holds the given or predicted label of each."""
-        with self._fitting():
+        with self._fitting(), serial_blas():
             table, rng = as_table(X), self._rng()
             y = target_array(y, table.n_rows, type(self).__name__)
             weights = checked_weights(sample_weight, table.n_rows)
@@ -81,15 +84,19 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
             )
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
             rows = self._rows(table, self.encoder_, weights=weights)
-            graph = self._graph(rows if counted is None else rows.subset(counted), rng)
-            layer, forms = self._nodes_on(graph, 1500, rng)
+            n_classes = self.targets_.n_outputs
+            space, graph = self._graph(
+                rows if counted is None else rows.subset(counted), n_classes, rng
+            )
+            n_nodes = max(500, 10 * math.isqrt(self.graph_rows_), 5 * n_classes)
+            anchors, forms = self._nodes_on(graph, n_nodes, rng)
             smoothing = None if self.smoothing == "auto" else float(self.smoothing)
             labelled = self._labelled_rows(rows.subset(known), labels, own)
-            found = spread_labels(labelled, layer, forms, smoothing, self.alpha, rng)
-            self.machine_ = Backend(dtype=self.dtype_).put(found.machine)
+            found = spread_labels(labelled, space, anchors, forms, smoothing, self.alpha, rng)
             self.smoothing_, self.n_labelled_ = found.smoothing, labelled.n_rows
             self._calibrate_on(found.unseen)
-            self.transduction_ = self.predict(X)
+            blend = Blend(space, anchors, found.beta)
+            self.transduction_ = self._keep(blend, forms, table, self.targets_.decode)
             self.transduction_[known] = labels
         return self
 

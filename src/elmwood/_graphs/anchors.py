@@ -1,23 +1,24 @@
-"""The hidden layer of a graph: nodes on some of its rows, with outputs that sum to 1."""
+"""The hidden layer of a graph: nodes among its rows, of which each row uses the nearest few."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.metrics.pairwise import euclidean_distances
 
-from elmwood._arrays import elementwise
-from elmwood._arrays.backend import Array, Backend, double, namespace, to_host
-from elmwood._arrays.linalg import product, squared_norms
+from elmwood._arrays.backend import Array, Backend, namespace, to_host
+from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._blocks.rows import Block, Rows, sample_index
-from elmwood._graphs.graph import Graph
-from elmwood._nodes.dense import Group
-from elmwood._nodes.layer import Layer
+from elmwood._graphs.graph import Graph, sparse_rows
+from elmwood._graphs.nearest import smallest
+from elmwood._graphs.space import Space
 from elmwood._records import record
 
-# At a typical row, the node `_RANK` places after the nearest has exp(-_FALL) of its share.
-_RANK, _FALL = 3, 1.5
+_MOST_USED = 10
+# Each node is farther than the last by this share, so that rounding never decides a tie.
+_TIE_BREAK = 1e-11
+LEAST_GAP = 1e-30
 # The ties between all nodes together weigh as much as the edges of this many rows.
 _TIES = 0.05
 _LEAST_ALPHA = 1e-8
@@ -25,83 +26,134 @@ _LEAST_ALPHA = 1e-8
 
 @record("anchors")
 @dataclass(frozen=True, eq=False)
-class Anchors(Group):
-    """A softmax of -b‖x - a‖² over the group, so even a far row has a nearest node."""
+class Anchors:
+    """z @ weights + biases is a point's squared distance from each node, less ‖z‖².
 
-    def write(self, x: Array, out: Array) -> None:
-        xp = namespace(out)
-        product(x * -2, self.weights, out)
-        out += squared_norms(self.weights.T)
-        out -= xp.min(out, axis=1, keepdims=True)
-        out *= self.biases
-        elementwise.decay(out)
-        out /= xp.sum(out, axis=1, keepdims=True)
+    A node's output is the square of how much nearer it is than the first unused node, divided by
+    the sum of these. So outputs are continuous, and even a far point has nearest nodes.
+    """
+
+    weights: Array
+    biases: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.biases)
+
+    @property
+    def n_used(self) -> int:
+        return min(max(self.size // 4, 1), _MOST_USED)
+
+    def squares(self, z: Array) -> Array:
+        squares = z @ self.weights
+        squares += self.biases
+        return squares
+
+    def __call__(self, z: Array) -> tuple[Array, Array]:
+        """The outputs that are not zero, and the numbers of their nodes."""
+        xp, count = namespace(z), self.n_used
+        squares, nodes = smallest(self.squares(z), min(count + 1, self.size))
+        gaps = squares[:, -1:] - squares[:, :count] + LEAST_GAP
+        shares = (gaps / gaps.sum(1)[:, None]) ** 2
+        return shares / xp.sum(shares, axis=1, keepdims=True), nodes[:, :count]
+
+    def matrix(self, z: Array) -> Array:
+        """H, as a sparse matrix on the host."""
+        shares, nodes = self(z)
+        return sparse_rows(to_host(shares), to_host(nodes), self.size)
+
+
+@record("blend")
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Hβ. The outputs of the nodes sum to 1, so it needs no intercept."""
+
+    space: Space
+    anchors: Anchors
+    beta: Array
+
+    def __call__(self, x: Array) -> Array:
+        shares, nodes = self.anchors(self.space(x))
+        return (shares[:, None, :] @ self.beta[nodes])[:, 0]
 
 
 @dataclass(frozen=True)
 class Forms:
-    """For outputs f = Hβ on the graph's rows, on the host.
+    """For outputs f = Hβ on the graph's rows, where H is `hidden`.
 
     βᵀ roughness β is Σ edge × (fᵢ - fⱼ)², βᵀ spread β is Σ degree × f², and mean β is f's mean.
     """
 
+    hidden: Array
     roughness: Array
     spread: Array
     mean: Array
 
 
-def require_graph_room(n_rows: int, n_nodes: int) -> None:
-    require_memory(
-        8.0 * n_nodes * (2 * n_rows + 6 * n_nodes),
-        f"{n_nodes:,} nodes on a graph of {n_rows:,} rows",
-        "Lower n_nodes or graph_rows.",
+def require_graph_room(n_nodes: int) -> None:
+    require_memory(48.0 * n_nodes**2, f"A graph's {n_nodes:,} nodes", "Lower n_nodes.")
+
+
+def draw_anchors(graph: Graph, n_nodes: int, rng: np.random.Generator) -> Anchors:
+    """Rows, each moved to the mean of those nearest to it, which takes out much of its noise."""
+    centres = graph.x[sample_index(len(graph.x), n_nodes, rng)]
+    if n_nodes < len(graph.x):
+        drawn = _at(centres)
+        nearest = _in_blocks(graph, drawn, Backend(), lambda z: drawn.squares(z).argmin(axis=1))
+        means, masses = cell_means(graph.x, graph.weights, np.concatenate(nearest), n_nodes)
+        centres = np.where(masses[:, None] > 0, means, centres)
+    return _at(centres)
+
+
+def cell_means(points: Array, weights: Array, cells: Array, count: int) -> tuple[Array, Array]:
+    """The mean of the points in each cell, and their weight."""
+    masses = np.bincount(cells, weights, count)
+    members = sparse_rows((weights / masses[cells])[:, None], cells[:, None], count)
+    return members.T @ points, masses
+
+
+def forms_of(graph: Graph, anchors: Anchors, backend: Backend) -> Forms:
+    """The nodes run on the device, and the sparse products on the host."""
+    parts = _in_blocks(graph, anchors, backend, backend.put(anchors))
+    shares, nodes = (np.concatenate(list(map(to_host, part))) for part in zip(*parts, strict=True))
+    hidden = sparse_rows(shares, nodes, anchors.size)
+    scaled = sparse_rows(shares * graph.edges.sum(axis=1)[:, None], nodes, anchors.size)
+    across = hidden.T.tocsr()
+    spread, roughness = (across @ scaled).toarray(), (across @ (graph.edges @ hidden)).toarray()
+    masses = spread.sum(axis=0)
+    return Forms(
+        hidden, np.subtract(spread, roughness, out=roughness), spread, masses / masses.sum()
     )
 
 
-def draw_anchors(graph: Graph, n_nodes: int, rng: np.random.Generator) -> Layer:
-    size = graph.x.shape[0]
-    centres = graph.x[sample_index(size, n_nodes, rng)]
-    count, rate = centres.shape[0], 1.0
-    if count > 1:
-        squares = euclidean_distances(graph.x[sample_index(size, 256, rng)], centres, squared=True)
-        squares.sort(axis=1)
-        # A row that is a centre is not typical of new rows.
-        first = (squares[:, 0] < 1e-9 * squares[:, -1]) * int(count > 2)
-        each, last = np.arange(len(squares)), np.minimum(first + _RANK, count - 1)
-        gaps = squares[each, last] - squares[each, first]
-        rate = _FALL / float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
-    weights = sparse.csr_array(centres.T) if sparse.issparse(centres) else centres.T
-    return Layer((Anchors("gaussian", weights, np.full(count, rate), True),))
-
-
-def penalty(forms: Forms, layer: Layer, alpha: float) -> Array:
+def penalty(forms: Forms, anchors: Anchors, alpha: float) -> Array:
     """The roughness, a ridge, and faint ties between all nodes.
 
     Where the graph falls into parts, the ties make a part go with the nearest others.
     """
-    centres = layer.groups[0].weights.T
-    squares = euclidean_distances(centres, squared=True) if layer.size > 1 else np.zeros((1, 1))
-    ties = np.exp(squares * (-4 / (squares.mean() or 1))) * np.outer(_TIES * forms.mean, forms.mean)
-    ridge = max(alpha, _LEAST_ALPHA) * forms.spread.sum(axis=0)
-    return forms.roughness + np.diag(ties.sum(axis=0) + ridge) - ties
+    centres, n_rows = anchors.weights.T / -2, forms.hidden.shape[0]
+    # A node that no row uses still needs a value.
+    shares = forms.mean + 1e-6 / anchors.size
+    cost = anchors.squares(centres)
+    cost += squared_norms(centres)[:, None]
+    cost *= -4 / (cost.mean() or 1)
+    np.exp(cost, out=cost)
+    cost *= -_TIES * shares
+    cost *= shares[:, None]
+    cost.flat[:: anchors.size + 1] += max(alpha, _LEAST_ALPHA) * n_rows * shares - cost.sum(axis=1)
+    cost += forms.roughness
+    return cost
 
 
-def forms_of(graph: Graph, layer: Layer, backend: Backend) -> Forms:
-    """The nodes and dense products run on the device, and the sparse product on the host."""
-    nodes, rows = backend.put(layer), Rows.of(Block(graph.x), backend)
-    work = layer.size * (rows.n_inputs + 30)
-    parts = rows.map(lambda block: to_host(nodes(block.x)), work_per_row=work, width=layer.size)
-    hidden = np.empty((rows.n_rows, layer.size), backend.dtype)
-    np.concatenate(parts, out=hidden)
-    del parts
-    laplacian, degrees = graph.laplacian, graph.degrees
+def _at(centres: Array) -> Anchors:
+    norms = squared_norms(centres)
+    steps = _TIE_BREAK * np.median(norms) * np.arange(len(norms))
+    return Anchors(np.ascontiguousarray(-2 * centres.T), norms + steps)
 
-    def on_block(block: Block) -> list[Array]:
-        index = to_host(block.x)[:, 0]
-        own, steps, scale = backend.put((hidden[index], laplacian[index] @ hidden, degrees[index]))
-        scaled = own * scale[:, None] ** 0.5
-        return [double(own.T @ steps), double(scaled.T @ scaled)]
 
-    numbers = Rows.of(Block(np.arange(rows.n_rows)[:, None]), backend)
-    roughness, spread = map(to_host, numbers.sum(on_block, width=layer.size, stage="Smoothing"))
-    return Forms((roughness + roughness.T) / 2, spread, spread.sum(axis=0) / spread.sum())
+def _in_blocks(
+    graph: Graph, anchors: Anchors, backend: Backend, function: Callable[[Array], Any]
+) -> list[Any]:
+    rows, size = Rows.of(Block(graph.x), backend), anchors.size
+    work = size * (rows.n_inputs + 30)
+    return rows.map(lambda block: function(block.x), work_per_row=work, width=4 * size)

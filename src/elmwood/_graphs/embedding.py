@@ -4,57 +4,72 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
-from sklearn.cluster import KMeans
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import squared_norms
-from elmwood._graphs.anchors import Forms, penalty
-from elmwood._nodes.layer import Layer
+from elmwood._graphs.anchors import Anchors, Forms, cell_means, penalty
+from elmwood._graphs.means import k_means, refined
+from elmwood._graphs.space import unit
 from elmwood._records import record
 
 
 @record("partition")
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The clusters' `centres`, among embedded rows brought to length 1."""
+    """The clusters' `centres`, among embedded rows times `gains`, brought to length 1."""
 
+    gains: Array
     centres: Array
 
     def __call__(self, embedded: Array) -> Array:
-        distances = squared_norms(self.centres) - 2 * _directions(embedded) @ self.centres.T
-        return distances.argmin(axis=1)
+        points = _directions(embedded * self.gains)
+        return (squared_norms(self.centres) - 2 * points @ self.centres.T).argmin(axis=1)
 
 
-def smoothest(forms: Forms, layer: Layer, n_components: int, alpha: float) -> Array:
-    """The β of least penalty whose outputs are centred and uncorrelated."""
-    size, masses = layer.size, forms.spread.sum(axis=0)
-    count = min(n_components, size - 1)
-    beta = np.zeros((size, n_components))
+def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> tuple[Array, Array]:
+    """The β of least penalty whose outputs are centred and uncorrelated, and their penalties."""
+    size, total = anchors.size, forms.hidden.shape[0]
+    count = min(width, size - 1)
+    beta, penalties = np.zeros((size, width)), np.ones(width)
     if not count:
-        return beta
+        return beta, penalties
+    cost = penalty(forms, anchors, alpha)
+    spread = forms.spread - np.outer(total * forms.mean, forms.mean)
     # Adding the spread changes no eigenvector, and keeps the cost definite through any rounding.
-    cost = penalty(forms, layer, alpha) + 1e-2 * forms.spread
-    spread = forms.spread - np.outer(masses, forms.mean)
-    _, vectors = scipy.linalg.eigh(spread, cost, subset_by_index=(size - count, size - 1))
-    vectors = vectors[:, ::-1] - forms.mean @ vectors[:, ::-1]
-    variances = (vectors * (spread @ vectors)).sum(axis=0) / masses.sum()
+    vectors = scipy.linalg.eigh(
+        spread, cost + 1e-2 * forms.spread, subset_by_index=(size - count, size - 1)
+    )[1][:, ::-1]
+    vectors = vectors - forms.mean @ vectors
+    variances = (vectors * (spread @ vectors)).sum(axis=0) / total
     signs = np.sign(vectors[abs(vectors).argmax(axis=0), np.arange(count)])
-    beta[:, :count] = vectors * signs / np.sqrt(np.maximum(variances, 1e-30))
-    return beta
+    beta[:, :count] = vectors = vectors * signs / np.sqrt(np.maximum(variances, 1e-12 / total))
+    penalties[:count] = (vectors * (cost @ vectors)).sum(axis=0) / total
+    return beta, penalties
 
 
 def partition(
-    embedded: Array, weights: Array, n_clusters: int, rng: np.random.Generator
+    forms: Forms,
+    beta: Array,
+    penalties: Array,
+    weights: Array,
+    n_clusters: int,
+    rng: np.random.Generator,
 ) -> Partition:
-    """By k-means. The largest cluster comes first."""
-    points = _directions(embedded)
-    means = KMeans(n_clusters, n_init=10, random_state=int(rng.integers(2**31)))
-    labels = means.fit_predict(points, sample_weight=weights)
-    order = np.argsort(-np.bincount(labels, weights, n_clusters), kind="stable")
-    return Partition(means.cluster_centers_[order])
+    """By k-means, first on the means of the nodes' rows. The largest cluster comes first.
+
+    Outputs beyond those that the clusters need count only if they are nearly as smooth. They
+    stand in when a few alike rows have taken an output for themselves.
+    """
+    needed = penalties[: max(n_clusters - 1, 1)][-1]
+    gains = np.minimum(needed / penalties, 1) ** 2
+    points, hidden = _directions(forms.hidden @ (beta * gains)), forms.hidden
+    shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
+    cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
+    centres = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
+    (centres,), (masses,), _ = refined(points, weights, centres[None])
+    return Partition(gains, centres[np.argsort(-masses, kind="stable")])
 
 
 def _directions(embedded: Array) -> Array:
     """With the constant output, separate clusters point at right angles, whatever their sizes."""
-    points = np.column_stack([np.ones(len(embedded)), embedded])
-    return points / np.sqrt(squared_norms(points))[:, None]
+    return unit(np.column_stack([np.ones(len(embedded)), embedded]))

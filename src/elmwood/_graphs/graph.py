@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from sklearn.neighbors import NearestNeighbors
 
 from elmwood._arrays.backend import Array
-from elmwood._blocks.rows import Block
+from elmwood._blocks.rows import Block, even_slices
+from elmwood._graphs.nearest import neighbours
 
 # An edge to the farthest neighbour weighs exp(-this).
 _FALL = 4.0
 # What is left of an edge that only one of its two rows asks for.
 _ONE_SIDED = 0.2
+_MARKED_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,6 @@ class Graph:
     weights: Array
     edges: Array
 
-    @property
-    def degrees(self) -> Array:
-        return self.edges.sum(axis=1)
-
-    @property
-    def laplacian(self) -> Array:
-        return sparse.diags_array(self.degrees, format="csr") - self.edges
-
 
 def neighbour_graph(rows: Block, n_neighbors: int) -> Graph:
     """Each row's edges fall off on its own scale, so sparse regions hold together too.
@@ -46,25 +39,39 @@ def neighbour_graph(rows: Block, n_neighbors: int) -> Graph:
     count = min(n_neighbors, size - 1)
     if not count:
         return Graph(x, weights, sparse.csr_array(np.ones((1, 1))))
-    distances, others = NearestNeighbors(n_neighbors=count).fit(x).kneighbors()
-    reach = distances[:, -1:]
-    strengths = np.exp(-_FALL * (distances / np.where(reach > 0, reach, 1)) ** 2)
+    squares, others = neighbours(x, count)
+    reach = squares[:, -1:]
+    strengths = np.exp(-_FALL * squares / np.where(reach > 0, reach, 1))
     strengths *= (weights / strengths.sum(axis=1))[:, None]
     # Neighbours alone hardly show how crowded a region is, and gaps are where clusters part.
-    strengths /= (1 + (reach / (np.median(reach) or 1)) ** 2) ** 2
-    near = _matrix(np.ones(others.shape, "float32"), others) + sparse.eye_array(size, dtype="f")
-    # One neighbour at a time, since a product of the matrices grows as the square of a hub's edges.
-    shared = np.column_stack([(near * near[column]).sum(axis=1) for column in others.T])
-    chosen = _matrix(strengths * shared**2, others)
-    edges = _ONE_SIDED * (chosen + chosen.T) / 2 + (1 - _ONE_SIDED) * (chosen * chosen.T).sqrt()
-    return Graph(x, weights, (edges * (size / edges.sum())).tocsr())
+    strengths /= (1 + reach / (np.median(reach) or 1)) ** 2
+    chosen = sparse_rows(strengths * _shared(others) ** 2, others, size)
+    chosen.sort_indices()
+    back = chosen.T.tocsr()
+    edges = chosen + back + (chosen * back).sqrt() * (2 / _ONE_SIDED - 2)
+    edges.data *= size / edges.data.sum()
+    return Graph(x, weights, edges)
 
 
-def _matrix(values: Array, columns: Array) -> Array:
+def sparse_rows(values: Array, columns: Array, width: int) -> Array:
+    """The matrix that has each row's `values` in its `columns`."""
     size, count = columns.shape
     starts = np.arange(0, size * count + 1, count)
-    unsorted = sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(size, size))
-    return unsorted.sorted_indices()
+    return sparse.csr_array((values.flatten(), columns.flatten(), starts), shape=(size, width))
+
+
+def _shared(others: Array) -> Array:
+    """For each edge, how many rows are near both its ends, the ends included."""
+    size, count = others.shape
+    near = np.column_stack([others, np.arange(size)])
+    step = min(_MARKED_CELLS // max(size, 8 * count**2) + 1, size)
+    is_near, shared = np.zeros(step * size, bool), np.empty(others.shape)
+    for rows in even_slices(slice(0, size), step):
+        starts = np.arange(rows.stop - rows.start)[:, None] * size
+        is_near[near[rows] + starts] = True
+        shared[rows] = is_near.take(near.take(others[rows], 0) + starts[:, None]).sum(axis=2)
+        is_near[near[rows] + starts] = False
+    return shared
 
 
 def _distinct(rows: Block) -> tuple[Array, Array]:

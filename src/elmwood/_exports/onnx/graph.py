@@ -57,11 +57,17 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, [name], **attributes))
         return Value(self, name, inputs[0].dtype if dtype is None else np.dtype(dtype))
 
+    def smallest(self, values: "Value", count: int) -> tuple["Value", "Value"]:
+        """The `count` smallest of each row, rising, and their columns."""
+        names, size = [next(self._names), next(self._names)], self.value([count], np.int64)
+        self._nodes.append(helper.make_node("TopK", [values.name, size.name], names, largest=0))
+        return Value(self, names[0], values.dtype), Value(self, names[1], np.dtype(np.int64))
+
     def finished(self, name: str) -> onnx.GraphProto:
         """Without what no output depends on, of which runtimes complain."""
         needed, nodes = {output.name for output in self._outputs}, []
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if needed.intersection(node.output):
                 needed.update(node.input)
                 nodes.append(node)
         constants = [tensor for key, tensor in self._constants.items() if key in needed]

@@ -10,7 +10,8 @@ from elmwood._arrays.backend import dense, double
 from elmwood._exports.onnx.graph import softmax
 from elmwood._exports.onnx.tracing import form_of, total, traced
 from elmwood._exports.outcome import NotExactError
-from elmwood._graphs.anchors import Anchors
+from elmwood._graphs.anchors import LEAST_GAP, Blend
+from elmwood._graphs.space import LEAST_SQUARE, Space
 from elmwood._hierarchy.fields import Fields
 from elmwood._hierarchy.subnetworks import Subnetworks
 from elmwood._kernels.nodes import CityBlock, Function, Power, Precomputed
@@ -62,10 +63,29 @@ def _fuzzy(group: Fuzzy, x: Any) -> Any:
     return softmax(logs).astype(x.dtype)
 
 
-@form_of(Anchors)
-def _anchors(group: Anchors, x: Any) -> Any:
-    squares = x @ (-2 * group.weights) + (group.weights**2).sum(axis=0)
-    return softmax((squares.along("ReduceMin", 1) - squares) * group.biases)
+def _unit(rows: Any) -> Any:
+    return rows / np.sqrt((rows * rows).along("ReduceSum", 1) + LEAST_SQUARE)
+
+
+@form_of(Space)
+def _graph_space(space: Space, x: Any) -> Any:
+    if (counts := space.counts) is None:
+        return (x if space.axes is None else x @ space.axes) - space.origin
+    x = np.arcsinh((x.take(counts.columns, 1) - counts.zeros) * counts.rates) * counts.rarities
+    return _unit(_unit(x) @ space.axes - space.origin)
+
+
+@form_of(Blend)
+def _blend(blend: Blend, x: Any) -> Any:
+    graph, anchors, used = x.graph, blend.anchors, np.arange(blend.anchors.n_used)
+    squares = traced(blend.space, x) @ anchors.weights + anchors.biases
+    squares, nodes = graph.smallest(squares, min(len(used) + 1, anchors.size))
+    gaps = squares.take([-1], 1) - squares.take(used, 1) + LEAST_GAP
+    shares = np.square(gaps / gaps.along("ReduceSum", 1))
+    shares = (shares / shares.along("ReduceSum", 1)).along("Unsqueeze", 1)
+    return (shares @ graph.value(blend.beta, x.dtype).take(nodes.take(used, 1), 0)).along(
+        "Squeeze", 1
+    )
 
 
 @form_of(Local)

@@ -81,6 +81,11 @@ def _machine_classes(model: Any, x: Any) -> Outputs:
     return _classes(model, scores, traced(model.calibration_, scores))
 
 
+def _blend_classes(model: Any, x: Any) -> Outputs:
+    scores = traced(model.blend_, x)
+    return _classes(model, scores, traced(model.calibration_, scores))
+
+
 def _machine_amounts(model: Any, x: Any) -> Outputs:
     return _amounts(model, x, traced(model.machine_, x))
 
@@ -114,7 +119,7 @@ _ESTIMATORS: dict[str, Callable[[Any, Any], Outputs]] = {
         model, x, network_scores(model.features_, model.network_, x)
     ),
     "NeuroFuzzyClassifier": _fuzzy_classes,
-    "SemiSupervisedELMClassifier": _machine_classes,
+    "SemiSupervisedELMClassifier": _blend_classes,
 }
 
 
