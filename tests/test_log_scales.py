@@ -42,9 +42,9 @@ def test_only_skewed_or_wild_columns_get_a_log_scale():
     x = np.column_stack([*plain, np.exp(2 * Z[:, 0]), rarely * np.exp(3 * Z[:, 0]), wild])
     logs, _ = learn_log_scales(x, 1.15)
     assert logs.columns.tolist() == [5, 6, 7]
-    assert np.corrcoef(logs.of(x[:, 5:])[:, 0], Z[:, 0])[0, 1] > 0.99
+    assert np.corrcoef(logs.of(x)[:, 0], Z[:, 0])[0, 1] > 0.99
     expected = stats.zscore(np.arcsinh((x[:, 5:] - logs.origins) / logs.knees))
-    assert_allclose(logs.of(x[:, 5:]), expected, atol=1e-12)
+    assert_allclose(logs.of(x), expected, atol=1e-12)
 
 
 def test_rules_keep_plain_scales_when_asked_or_when_those_fit_as_well():

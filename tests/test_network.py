@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import elmwood
 from elmwood import NetworkClassifier, NetworkRegressor
+from elmwood._network.activations import ACTIVATIONS
 
 IRIS = datasets.load_iris(return_X_y=True)
 WINE = datasets.load_wine(return_X_y=True)
@@ -107,6 +108,17 @@ def test_many_rows_are_learnt_through_growing_samples():
     assert model.dtype_ == "float32"
     assert model.loss_history_[0] < 0.05
     assert model.score(X, y) > 0.97
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_large_blocks_get_the_same_activation_and_slope_as_small_ones(dtype):
+    z = np.random.default_rng(0).normal(size=(64, 4096)).astype(dtype)
+    h, slopes, squareplus = z.copy(), np.ones_like(z), ACTIVATIONS["squareplus"]
+    squareplus.apply(h)
+    root = np.sqrt(z.astype(float) ** 2 + 0.04)
+    assert_allclose(h, (z + root) / 2, atol=1e-6)
+    squareplus.chain(slopes, h)
+    assert_allclose(slopes, (1 + z / root) / 2, atol=1e-6)
 
 
 def test_labels_and_probabilities_agree():

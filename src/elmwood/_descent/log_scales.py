@@ -43,13 +43,18 @@ class LogScales:
 
     def apply(self, x: Array) -> None:
         """Overwrite the dense rows `x`."""
-        if len(self):
-            x[:, self.columns] = self.of(x[:, self.columns])
+        if len(self) == x.shape[1]:
+            self._bend(x)
+        elif len(self):
+            x[:, self.columns] = self._bend(x[:, self.columns])
 
-    def of(self, values: Array) -> Array:
-        """`values` has only the `columns`."""
-        values = values - like(self.origins, values)
-        values /= like(self.knees, values)
+    def of(self, x: Array) -> Array:
+        """Only the `columns` of the rows `x`, on their scales."""
+        return self._bend(x[:, self.columns])
+
+    def _bend(self, values: Array) -> Array:
+        values -= like(self.origins, values)
+        values *= like(1 / self.knees, values)
         values = _asinh(values)
         values -= like(self.shifts, values)
         values *= like(self.stretches, values)
@@ -94,7 +99,7 @@ def learn_log_scales(x: Array, least_gain: float, zeros: Array = None) -> tuple[
         origins = np.where(abs(zeros[columns] - origins) < 0.75 * knees, zeros[columns], origins)
     kept = is_skewed | has_far[columns]
     found = LogScales(columns, origins, knees, np.zeros(len(knees)), np.ones(len(knees)))[kept]
-    values = found.of(x[:, found.columns])
+    values = found.of(x)
     return replace(found, shifts=values.mean(axis=0), stretches=1 / values.std(axis=0)), gains[kept]
 
 

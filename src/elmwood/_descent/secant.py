@@ -26,10 +26,11 @@ class Secant(Measured):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         size = run.point.x.size
-        # Rings of pairs, scaled so that sᵀy = 1. Unused rows are zero and have no effect.
-        self._steps, self._changes = np.zeros((2, _MEMORY, size))
+        # Rings of pairs, scaled so that sᵀy = 1. The views hold the rows in use so far.
+        self._rings, self._triangle = np.empty((2, _MEMORY, size)), np.zeros((_MEMORY, _MEMORY))
+        self._steps, self._changes = self._rings[:, :0]
         # The inverse of the matrix of sᵢᵀyⱼ for pair i no newer than pair j, in ring order.
-        self._inverse = np.zeros((_MEMORY, _MEMORY))
+        self._inverse = self._triangle[:0, :0]
         self._n_pairs = 0
         self._squared_changes = np.zeros(size)
         self._inverse_diagonal = np.ones(size)
@@ -74,6 +75,9 @@ class Secant(Measured):
     def _remember(self, step: Vector, change: Vector, factor: float) -> None:
         slot = self._n_pairs % _MEMORY
         self._n_pairs += 1
+        if self._n_pairs <= _MEMORY:
+            self._steps, self._changes = self._rings[:, : self._n_pairs]
+            self._inverse = self._triangle[: self._n_pairs, : self._n_pairs]
         step = np.multiply(step, factor, out=self._steps[slot])
         change = np.multiply(change, factor, out=self._changes[slot])
         # The oldest pair's column holds only its diagonal entry, so clearing its row drops it.

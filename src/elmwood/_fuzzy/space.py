@@ -68,9 +68,10 @@ class Space:
         x = dense(x if d == x.shape[1] else x[:, self.features])
         expanded = empty_columns(x.shape[0], k + d + 1, x)
         xp, z = namespace(x), expanded[:, k:-1]
-        z[...] = x
-        self.logs.apply(z)
-        z -= like(self.shift, x)
+        if len(self.logs):
+            z[...] = x
+            self.logs.apply(x := z)
+        xp.subtract(x, like(self.shift, x), out=z)
         z *= like(self.stretch, x)
         if farthest is not None:
             clip(z, -farthest, farthest)

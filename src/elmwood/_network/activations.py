@@ -1,12 +1,18 @@
 """The hidden nodes' functions, each with its slope in terms of its own output."""
 
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
+
+import numpy as np
 
 from elmwood._arrays.backend import Array, namespace
 from elmwood._arrays.elementwise import sigmoid, tanh
 
 _CORNER = 0.01
+# Loading Numba takes half a second, which only blocks with this many outputs repay.
+_COMPILED_FROM = 2**18
 
 
 class Activation(NamedTuple):
@@ -24,8 +30,16 @@ def _relu(z: Array) -> None:
     xp.maximum(z, xp.zeros_like(z[0]), out=z)
 
 
+def _loops(z: Array) -> ModuleType | None:
+    suits = type(z) is np.ndarray and z.size >= _COMPILED_FROM and z.flags.c_contiguous
+    return import_module("elmwood._network.compiled") if suits else None
+
+
 def _squareplus(z: Array) -> None:
     """(z + √(z² + 4c)) / 2: a ReLU with a rounded corner, at which solvers do not stick."""
+    if loops := _loops(z):
+        loops.squareplus(z.ravel(), z.dtype.type(_CORNER))
+        return
     z *= 0.5
     root = z * z
     root += _CORNER
@@ -33,6 +47,9 @@ def _squareplus(z: Array) -> None:
 
 
 def _chain_squareplus(errors: Array, h: Array) -> None:
+    if loops := _loops(errors):
+        loops.chain_squareplus(errors.ravel(), h.ravel(), h.dtype.type(_CORNER))
+        return
     h *= h
     errors *= h
     h += _CORNER

@@ -57,7 +57,7 @@ def _acting_linearly(logs: LogScales, sample: Block) -> Array:
     raw = raw - raw.mean(axis=0)
     alone = ((t.T @ raw) ** 2).sum(axis=0) / (raw * raw).sum(axis=0)
     judged = np.argsort(-alone, kind="stable")[: min(_MOST_JUDGED, len(t) // _ROWS_A_JUDGED)]
-    bent = logs[judged].of(sample.x[:, logs.columns[judged]])
+    bent = logs[judged].of(sample.x)
     design = np.hstack([raw[:, judged], bent, bent * bent - 1])
     design /= np.maximum(np.linalg.norm(design, axis=0), 1e-300)
     inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(design.shape[1]))
