@@ -10,6 +10,8 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 import elmwood
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
@@ -111,3 +113,15 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         elmwood.save(ELMRegressor(3).fit(X, Y), path)
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
+
+
+def test_a_pipeline_a_search_and_a_whole_table_are_told_what_to_give(tmp_path):
+    table, path = elmwood.read_table("example:iris"), tmp_path / "m.elm"
+    model = elmwood.ELMClassifier(5)
+    with pytest.raises(TypeError, match=r"table\.X, table\.y"):
+        model.fit(table)
+    with pytest.raises(TypeError, match="joblib"):
+        elmwood.save(make_pipeline(model), path)
+    search = GridSearchCV(model, {"n_nodes": [5]}, cv=2).fit(table.X.to_pandas(), table.y)
+    with pytest.raises(TypeError, match="best_estimator_"):
+        elmwood.save(search, path)

@@ -90,6 +90,15 @@ def test_serial_days_and_written_dates_stand_in_for_each_other(read):
         read({"date": [19753]}, like=read({"date": written}))
 
 
+def test_no_one_is_born_in_the_future(read):
+    cells = ["31.01.65", "31.01.05"] * 5
+    X = read({"Date of birth": cells, "matures": cells}).X
+    assert [[day.year for day in column[:2].to_pylist()] for column in X.columns[:2]] == [
+        [1965, 2005],
+        [2065, 2005],
+    ]
+
+
 def test_codes_keep_their_zeros_and_are_found_without_them(read):
     data = read({"area": ["01067", "80331"] * 10})
     assert data.X["area"].to_pylist()[:2] == ["01067", "80331"]

@@ -1,5 +1,6 @@
 """Dates as people write them, as timestamps in UTC."""
 
+import datetime
 from contextlib import suppress
 from typing import Any
 
@@ -9,8 +10,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 TIMESTAMP = pa.timestamp("us")
-SERIAL = "serial days"
-_SERIAL_OF_1970 = 25569
+# The units of a column of dates.
+SERIAL, BIRTHS = "serial days", "births"
+_SERIAL_OF_1970, _POSIX_PIVOT = 25569, 69
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
@@ -27,7 +29,7 @@ _DATE = (
 def parse_dates(text: pa.Array, day_first: bool, unit: str = "") -> pa.Array:
     """Timestamps, with nulls where a cell is no date. `day_first` settles 01/02/2024 alone.
 
-    Numbers count as serial days if they are recent, or else if the `unit` is `SERIAL`.
+    Numbers count as serial days if they are recent, or if there is a `unit`.
     """
     with suppress(pa.ArrowInvalid):
         text[:50].cast(TIMESTAMP)
@@ -37,13 +39,14 @@ def parse_dates(text: pa.Array, day_first: bool, unit: str = "") -> pa.Array:
     lower = pc.replace_substring_regex(lower, r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
     parts = pc.extract_regex(lower, _DATE)
     days = _serial_days(text)
-    is_serial = np.isfinite(days) if unit == SERIAL else _are_recent(days)
+    is_serial = np.isfinite(days) if unit else _are_recent(days)
     seconds = np.rint(86400 * np.nan_to_num(days - _SERIAL_OF_1970)).astype(np.int64)
     serials = pa.array(seconds * 10**6, TIMESTAMP, mask=~is_serial)
     if parts.null_count == len(parts):
         return serials
     named = dict(zip(parts.type.names, parts.flatten(), strict=True))
-    return pc.coalesce(serials, _assemble(named, day_first))
+    pivot = datetime.date.today().year % 100 + 1 if unit == BIRTHS else _POSIX_PIVOT
+    return pc.coalesce(serials, _assemble(named, day_first, pivot))
 
 
 def are_serials(text: pa.Array) -> bool:
@@ -62,7 +65,9 @@ def _are_recent(days: Any) -> Any:
     return (days >= 30_000) & (days < 55_000)
 
 
-def _assemble(parts: dict[str, pa.Array], day_first: bool) -> pa.Array:
+def _assemble(parts: dict[str, pa.Array], day_first: bool, pivot: int) -> pa.Array:
+    """Two-digit years from `pivot` on are of the 1900s."""
+
     def holds(part: str, pattern: str) -> NDArray[np.bool_]:
         found = pc.match_substring_regex(parts[part], pattern).fill_null(False)
         return np.asarray(found, dtype=bool)
@@ -81,7 +86,7 @@ def _assemble(parts: dict[str, pa.Array], day_first: bool) -> pa.Array:
     month = np.where(month_first, a, b)
     day = np.where(year_first, c, np.where(month_first, b, a))
     short_year = ~year_first & ~holds("c", r"\d{4}")
-    year += short_year * np.where(year < 69, 2000, 1900)  # the pivot of POSIX
+    year += short_year * np.where(year < pivot, 2000, 1900)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     valid = (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)

@@ -19,6 +19,7 @@ _DATE = re.compile(
     r"(?!.*\b(to date|per|days)\b)"
     r"((.* )?(\w*datum|(birth|start|end|due)?date|fecha|dob|birthday|born)( .*)?|day|.+ed (on|at))"
 )
+_BIRTH = re.compile(r"birth|\bdob\b|\bborn\b|geburt|naissance|nacimiento")
 _MEASURE = re.compile(
     r"(.* )?(\w*time|hhmm|hour|day|doy|year|age|amount|amt|price|cost|total|sum|balance|salary"
     r"|income|count|qty|quantity|score|weight|height|value|direction|heading)s?( .*)?"
@@ -44,6 +45,10 @@ def names_postcodes(name: str) -> bool:
 
 def names_dates(name: str) -> bool:
     return bool(_DATE.fullmatch(_words(name)))
+
+
+def names_births(name: str) -> bool:
+    return bool(_BIRTH.search(_words(name)))
 
 
 def identifier_remark(name: str, values: pa.ChunkedArray, nameless_first: bool) -> str:

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from elmwood._tables.categories import learn_categories
 from elmwood._tables.convert import Converter, is_numeric, is_text, parser
-from elmwood._tables.dates import SERIAL, TIMESTAMP, are_serials
-from elmwood._tables.digits import names_dates, names_postcodes
+from elmwood._tables.dates import BIRTHS, SERIAL, TIMESTAMP, are_serials
+from elmwood._tables.digits import names_births, names_dates, names_postcodes
 from elmwood._tables.names import quoted
 from elmwood._tables.numbers import GAPS, common_unit
 from elmwood._tables.reading import Column
@@ -83,13 +83,13 @@ def _text_column(name: str, text: Text, kind: str | None, is_target: bool) -> Co
     sample = filled.sample()
     unit = common_unit(sample[:200].to_pylist())
     remark = ""
-    for column in (Column(name, "number", unit=unit), Column(name, "date")):
+    dates = Column(name, "date", unit=BIRTHS * names_births(name))
+    for column in (Column(name, "number", f"in {unit!r}" * bool(unit), unit), dates):
         if kind not in (None, column.kind):
             continue
         strays = _strays(column, sample)
         if not kind and not _are_few(strays, sample):
             continue
-        column.remark = f"in {unit!r}" if column.unit else ""
         strays = _strays(column, filled.spellings)
         n_strays = filled.count(pc.is_in(filled.spellings, strays))
         words = sorted(pc.unique(strays).to_pylist())
