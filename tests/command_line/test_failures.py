@@ -125,7 +125,6 @@ from elmwood._files.atomic import replacing
 
 with replacing(sys.argv[1]) as file:
     file.write(b"new")
-    file.flush()
     print(flush=True)
     sys.stdin.read()
 """

@@ -6,7 +6,6 @@ import os
 import secrets
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,7 +16,6 @@ if sys.platform != "win32":
 
 _DRAFT = ".elmwood-{}.draft"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SECONDS_TO_LOCK = 60
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -45,9 +43,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     _clear_drafts(final.parent, os.getpid())
     draft = final.with_name(_DRAFT.format(secrets.token_hex(8)))
     try:
-        with draft.open("xb") as file:
-            with suppress(OSError):  # where locks do not work, no draft is cleared either
-                _lock(file)
+        with _created(draft) as file:
             if final.exists():
                 shutil.copymode(final, draft)
             yield file
@@ -72,10 +68,16 @@ def _is_device(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
-def _lock(file: BinaryIO) -> None:
-    """Raises if another writer holds the file. Windows deletes no open file, so needs no lock."""
-    if sys.platform != "win32":
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+def _created(draft: Path) -> BinaryIO:
+    """A new file, locked to show that its writer lives. Windows deletes no open file anyway."""
+    while True:
+        file = draft.open("xb")
+        if sys.platform != "win32":
+            with suppress(OSError):  # where locks do not work, no draft is cleared either
+                fcntl.flock(file, fcntl.LOCK_EX)
+        if draft.exists():
+            return file
+        file.close()  # another process cleared it just before the lock
 
 
 @functools.cache
@@ -83,9 +85,9 @@ def _clear_drafts(folder: Path, process: int) -> None:
     """Delete what killed writers left: once a process, since a folder can be long to list."""
     for draft in folder.glob(_DRAFT.format("[0-9a-f]" * 16)):
         with suppress(OSError):
-            status = draft.stat()
-            # The writer of a new, empty draft may be about to lock it.
-            if status.st_size or time.time() > status.st_mtime + _SECONDS_TO_LOCK:
-                with draft.open("r+b") as file:
-                    _lock(file)
+            if sys.platform == "win32":
                 draft.unlink()
+            else:
+                with draft.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
