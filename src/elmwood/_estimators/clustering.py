@@ -1,5 +1,6 @@
 """The unsupervised ELM, as an embedding and a clustering."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -112,7 +113,8 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
 
     def _sizes(self) -> tuple[int, int]:
         """The nodes, and the embedding's width."""
-        n_nodes = max(500, 10 * self.n_clusters) if self.n_nodes == "auto" else int(self.n_nodes)
+        auto = max(200, 5 * math.isqrt(self.graph_rows_), 10 * self.n_clusters)
+        n_nodes = auto if self.n_nodes == "auto" else int(self.n_nodes)
         usual = max(min(self.n_clusters + _SPARE, n_nodes, self.graph_rows_) - 1, 1)
         width = usual if self.n_components == "auto" else int(self.n_components)
         if self.n_clusters > self.graph_rows_:

@@ -9,30 +9,24 @@ from elmwood._arrays.threads import Team
 from elmwood._blocks.rows import even_slices
 
 _TILE_CELLS = 2**20
+_COMPILED_FROM = 2**16
 # Float32 cannot rank squared distances below this share of a row's squared length.
 _RESOLVED = 1e-4
 
 
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
-    """The `count` smallest values of each row, with the largest last, and their columns.
-
-    They lie in the `count` groups of columns with the smallest minima, which are quick to find.
-    """
+    """The `count` smallest values of each row, with the largest last, and their columns."""
     if is_tensor(values):
         return tuple(values.topk(count, largest=False))
-    n_rows, width = values.shape
-    depth, each = int((width / count / 2) ** 0.5), np.arange(n_rows)[:, None]
-    if depth < 3 or values.size < 2**14:
+    n_rows, n_lanes = len(values), 32 * (1 + count // 12)
+    if values.size < _COMPILED_FROM or values.shape[1] < n_lanes:
         columns = values.argpartition(count - 1)[:, :count]
-        return values[each, columns], columns
-    n_groups, n_spare = divmod(width, depth)
-    minima = values[:, : width - n_spare].reshape(n_rows, depth, n_groups).min(axis=1)
-    starts = each * width
-    groups = minima.argpartition(count - 1)[:, :count] + starts
-    steps = np.arange(depth).repeat(count) * n_groups
-    places = np.hstack([np.tile(groups, depth) + steps, starts + np.arange(width - n_spare, width)])
-    places = places[each, values.take(places).argpartition(count - 1)[:, :count]]
-    return values.take(places), places - starts
+        return values[np.arange(n_rows)[:, None], columns], columns
+    from elmwood._graphs import compiled
+
+    least, columns = np.empty((n_rows, count), values.dtype), np.empty((n_rows, count), np.intp)
+    compiled.smallest(values, n_lanes, least, columns)
+    return least, columns
 
 
 def neighbours(x: Array, count: int) -> tuple[Array, Array]:
