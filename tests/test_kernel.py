@@ -1,6 +1,7 @@
 """The kernel ELM: against scikit-learn and the naive formulas, on hard cases and on bad input."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,9 @@ import elmwood
 from elmwood import KernelELMClassifier, KernelELMRegressor
 from elmwood._arrays.backend import HOST
 from elmwood._blocks.rows import Block
-from elmwood._kernels import exact, fitting
+from elmwood._kernels import exact, fitting, iterative
 from elmwood._kernels.kernel import Kernel
+from elmwood._kernels.patches import Patch
 
 X, Y = make_friedman1(300, 6, noise=0.3, random_state=0)
 WEIGHTS = np.random.default_rng(0).integers(0, 4, 200).astype(float)
@@ -217,3 +219,56 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(settings, x, message)
     with pytest.raises(ValueError, match=message):
         model.set_params(**settings).fit(x, Y)
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kernel", [Kernel("rbf", 0.3), Kernel("linear")])
+def test_a_patch_gives_the_left_out_scores_and_the_likelihood(kernel, intercept):
+    rows = Block(X[:30], Y[:30, None], WEIGHTS[:30] + 1)
+    found = Patch(rows, replace(kernel, gamma=1.0), intercept).factored(kernel, 0.05, "float64")
+    # A free intercept is one of huge variance.
+    covariance = kernel.layer(rows.x, HOST)(rows.x) + np.diag(0.05 / rows.w) + 1e7 * intercept
+    expected = np.linalg.slogdet(covariance)[1] - np.log(1e7) * intercept
+    assert found.log_size == pytest.approx(expected, abs=1e-3)
+    energy = Y[:30] @ np.linalg.solve(covariance, Y[:30])
+    assert np.square(found.whitened).sum() == pytest.approx(energy, 1e-4)
+    unseen = exact.by_cholesky(kernel, rows, 0.05, intercept, HOST, 30).unseen
+    np.testing.assert_allclose(found.left_out().x, unseen.x, 1e-6)
+
+
+def test_copied_rows_do_not_pass_for_a_lack_of_noise():
+    x, y = make_friedman1(100, 5, noise=3, random_state=0)
+    once, twice = (
+        KernelELMRegressor("rbf", random_state=0).fit(np.tile(x, (n, 1)), np.tile(y, n))
+        for n in (1, 2)
+    )
+    assert twice.alpha_ >= once.alpha_ / 10
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
+    monkeypatch.setattr(iterative, "_LANDMARKS", 50)
+    monkeypatch.setattr(iterative, "_STEP_COST", (0, 1))
+    weights = np.random.default_rng(0).uniform(0.2, 3, 300)
+    rows, kernel = Block(X, np.column_stack([Y, 0 * Y]), weights), Kernel("laplacian", 0.3)
+    found = iterative.by_conjugate_gradients(kernel, rows, 0.5, intercept, HOST, 40)
+    matrix = np.exp(-0.3 * cdist(X, X, "cityblock"))
+    whole, part = (
+        plain("laplacian", alpha=0.5, fit_intercept=intercept).fit(X[:n], rows.t[:n], weights[:n])
+        for n in (300, 260)
+    )
+    np.testing.assert_allclose(matrix @ found.beta + found.intercept, whole.predict(X), atol=0.1)
+    np.testing.assert_allclose(found.unseen.x, part.predict(X[260:]), atol=0.1)
+    assert iterative.by_conjugate_gradients(kernel, rows, 1e-4, intercept, HOST, 0) is None
+
+
+def test_landmarks_replace_the_exact_kernel_only_where_they_lose_nothing(monkeypatch):
+    monkeypatch.setattr(fitting, "_SHORTCUTS_FROM", 1000)
+    monkeypatch.setattr(fitting, "_TRIALS", ((40, np.inf), (80, 1.06), (160, 1.015)))
+    rng = np.random.default_rng(0)
+    x, model = rng.uniform(-2, 2, (1200, 2)), KernelELMRegressor("rbf", random_state=0)
+    noisy = x[:, 0] * x[:, 1] + rng.normal(size=1200)
+    assert not model.fit(x, noisy).is_exact_
+    assert model.score(x, x[:, 0] * x[:, 1]) > 0.98
+    assert model.fit(x, np.sin(6 * x).prod(1) + rng.normal(0, 0.05, 1200)).is_exact_
+    assert model.set_params(alpha=1.0).fit(x, noisy).is_exact_

@@ -18,7 +18,7 @@ _MARGIN = 30
 
 @dataclass(frozen=True)
 class Exact:
-    """All on the host. `unseen` has the last rows' scores, each as if it had been left out."""
+    """All on the host. `unseen` has the last rows' scores, as if they had been left out."""
 
     beta: Array
     intercept: Array
@@ -127,21 +127,3 @@ def _answer(
         residuals = beta[last] / np.where(diagonal, diagonal, np.inf)[:, None]
         unseen = replace(unseen, x=unseen.t - residuals)
     return Exact(beta, intercept, backend.dtype, method, unseen)
-
-
-def solve_exact(
-    kernel: Kernel,
-    rows: Block,
-    alpha: float,
-    intercept: bool,
-    backends: list[Backend],
-    n_unseen: int,
-) -> Exact | None:
-    """By Cholesky's method, on the first of the `backends` that is precise enough."""
-    for backend in backends:
-        dtype = backend.dtype if backend is not backends[-1] else "float64"
-        if alpha >= least_alpha(kernel, rows, dtype) and (
-            found := by_cholesky(kernel, rows, alpha, intercept, backend, n_unseen)
-        ):
-            return found
-    return None

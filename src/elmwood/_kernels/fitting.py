@@ -8,25 +8,31 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
-from elmwood._kernels.exact import by_eigenvalues, least_alpha, require_exact_room, solve_exact
-from elmwood._kernels.kernel import Kernel
+from elmwood._kernels.exact import by_cholesky, by_eigenvalues, least_alpha, require_exact_room
+from elmwood._kernels.iterative import by_conjugate_gradients
+from elmwood._kernels.kernel import RADIAL, Kernel
 from elmwood._kernels.landmarks import fit_landmarks
+from elmwood._kernels.patches import error_of
 from elmwood._kernels.search import Wanted, choose
 from elmwood._nodes.layer import Machine
 from elmwood._readouts.ridge import require_room
 from elmwood._readouts.solution import Ridge
 
-# Time grows as the cube of the rows, so beyond this it runs out before memory does.
+# Time can grow as the cube of the rows, so beyond this it runs out before memory does.
 _MOST_EXACT = 20_000
 _LANDMARK_WORK = 5e11
 _LANDMARKS = (1000, 3000)
 # From this many rows, float32 and threads save more than they cost.
 _LARGE = 1000
+# From this many, it pays to look for a way round Cholesky's method.
+_SHORTCUTS_FROM = 5000
+# Numbers of landmarks, each with the most by which it may divide the error of the one before.
+_TRIALS = ((250, np.inf), (500, 1.06), (1000, 1.015))
 
 
 @dataclass(frozen=True)
 class Request:
-    """`n_unseen` rows are also scored as if each had been left out."""
+    """About `n_unseen` rows are also scored as if they had been left out."""
 
     n_landmarks: int | str | None
     any_precision: bool
@@ -50,54 +56,93 @@ def fit_kernel(rows: Rows, wanted: Wanted, request: Request, rng: np.random.Gene
     if isinstance(count, str):
         if rows.n_rows <= _MOST_EXACT:
             with suppress(MemoryError):
-                return _exact(rows, wanted, request, rng)
+                return _in_memory(rows, wanted, request, rng)
         count = int(np.clip((_LANDMARK_WORK / rows.n_rows) ** 0.5, *_LANDMARKS))
     elif count is None or count >= rows.n_rows:
-        return _exact(rows, wanted, request, rng)
-    return _by_landmarks(rows, wanted, request, min(count, rows.n_rows), rng)
+        return _in_memory(rows, wanted, request, rng)
+    count = min(count, rows.n_rows)
+    require_room(rows.n_rows, count, rows.n_outputs)
+    # The kernel must be wide enough for the landmarks, so it is chosen on about as many rows.
+    sample = rows.sample(max(count, 256), rng)
+    job = _Job(rows, *choose(sample, wanted, rng, rows.progress), wanted, request, rng)
+    return job.by_landmarks(sample[rng.permutation(len(sample))[:count]], request.n_unseen)
 
 
-def _exact(rows: Rows, wanted: Wanted, request: Request, rng: np.random.Generator) -> Fitted:
+def _in_memory(rows: Rows, wanted: Wanted, request: Request, rng: np.random.Generator) -> Fitted:
     require_exact_room(rows.n_rows, 4)
     block = rows.sample(rows.n_rows, rng)
-    with serial_blas():
-        kernel, alpha = choose(block, wanted, rng, rows.progress)
+    kernel, alpha = choose(block, wanted, rng, rows.progress)
     if wanted.alpha is None:
         alpha = max(alpha, least_alpha(kernel, block, "float64"))
-    # It is the last rows that are cheap to leave out, so those must be a fair sample.
-    block = block[rng.permutation(len(block))] if 0 < request.n_unseen < len(block) else block
-    is_large = len(block) >= _LARGE
-    backends = [replace(rows.backend, dtype="float32")] * (request.any_precision and is_large)
-    backends.append(rows.backend)
-    if rows.backend.dtype == "float32":
-        backends.append(replace(rows.backend, dtype="float64"))
-    problem = (kernel, block, alpha, wanted.fit_intercept)
-    rows.progress("Solving", 0, 1)
-    with nullcontext() if is_large else serial_blas():
-        found = solve_exact(*problem, backends, request.n_unseen)
-        found = found or by_eigenvalues(*problem, rows.backend, request.n_unseen)
-    rows.progress("Solving", 1, 1)
-    machine = Machine(kernel.layer(block.x, HOST), found.beta, found.intercept)
-    return Fitted(kernel, block.x, machine, alpha, found.dtype, found.method, True, found.unseen)
+    # Whoever gives alpha, or asks for the exact kernel, gets the formula to the last digits.
+    is_free = request.n_landmarks == "auto" and wanted.alpha is None
+    has_shortcuts = is_free and len(block) >= _SHORTCUTS_FROM and kernel.name in RADIAL
+    # The first rows serve as landmarks and the last are left out, so both must be fair samples.
+    if has_shortcuts or 0 < request.n_unseen < len(block):
+        block = block[rng.permutation(len(block))]
+    job = _Job(Rows.of(block, rows.backend, rows.progress), kernel, alpha, wanted, request, rng)
+    # On a kernel with a cusp, each doubling of the landmarks gains little, but they all add up.
+    if has_shortcuts and kernel.name == "rbf" and (fitted := job.if_landmarks_suffice(block)):
+        return fitted
+    return job.exact(block, has_shortcuts and rows.backend.is_numpy)
 
 
-def _by_landmarks(
-    rows: Rows, wanted: Wanted, request: Request, count: int, rng: np.random.Generator
-) -> Fitted:
-    """The kernel must be wide enough for the landmarks, so it is chosen on about as many rows."""
-    require_room(rows.n_rows, count, rows.n_outputs)
-    sample = rows.sample(max(count, 256), rng)
-    with serial_blas():
-        kernel, alpha = choose(sample, wanted, rng, rows.progress)
-    candidates = sample.x[rng.permutation(len(sample))[:count]]
-    # What the ridge would suppress anyway needs no landmark.
-    total = float(sample.weights().mean()) * rows.n_rows * kernel.height(candidates)
-    detail = float(np.clip(0.1 * alpha * count / total, 1e-12, 1e-3))
-    ridge = Ridge(wanted.alpha, wanted.fit_intercept)
-    centres, machine, solution = fit_landmarks(
-        rows, kernel, candidates, ridge, detail, request.any_precision
-    )
-    unseen = solution.left_out(request.n_unseen, rng) if request.n_unseen else None
-    return Fitted(
-        kernel, centres, machine, solution.alpha, solution.dtype, solution.method, False, unseen
-    )
+@dataclass(frozen=True)
+class _Job:
+    """What remains once the kernel and the ridge of an exact fit are known."""
+
+    rows: Rows
+    kernel: Kernel
+    alpha: float
+    wanted: Wanted
+    request: Request
+    rng: np.random.Generator
+
+    def exact(self, block: Block, may_iterate: bool) -> Fitted:
+        is_large, backend = len(block) >= _LARGE, self.rows.backend
+        is_single = (self.request.any_precision and is_large) or backend.dtype == "float32"
+        attempts = [
+            (solve, replace(backend, dtype=dtype))
+            for dtype in ["float32"] * is_single + ["float64"]
+            if self.alpha >= least_alpha(self.kernel, block, dtype)
+            for solve in [by_conjugate_gradients] * may_iterate + [by_cholesky]
+        ]
+        problem = (self.kernel, block, self.alpha, self.wanted.fit_intercept)
+        n_unseen = self.request.n_unseen
+        self.rows.progress("Solving", 0, 1)
+        with nullcontext() if is_large else serial_blas():
+            answers = (solve(*problem, where, n_unseen) for solve, where in attempts)
+            found = next(filter(None, answers), None) or by_eigenvalues(*problem, backend, n_unseen)
+        self.rows.progress("Solving", 1, 1)
+        machine = Machine(self.kernel.layer(block.x, HOST), found.beta, found.intercept)
+        return Fitted(
+            self.kernel, block.x, machine, self.alpha, found.dtype, found.method, True, found.unseen
+        )
+
+    def by_landmarks(self, candidates: Block, n_unseen: int) -> Fitted:
+        rows, kernel = self.rows, self.kernel
+        # What the ridge would suppress anyway needs no landmark.
+        total = float(candidates.weights().mean()) * rows.n_rows * kernel.height(candidates.x)
+        detail = float(np.clip(0.1 * self.alpha * len(candidates) / total, 1e-12, 1e-3))
+        ridge = Ridge(self.wanted.alpha, self.wanted.fit_intercept)
+        centres, machine, found = fit_landmarks(
+            rows, kernel, candidates.x, ridge, detail, self.request.any_precision
+        )
+        unseen = found.left_out(n_unseen, self.rng) if n_unseen else None
+        return Fitted(
+            kernel, centres, machine, found.alpha, found.dtype, found.method, False, unseen
+        )
+
+    def if_landmarks_suffice(self, block: Block) -> Fitted | None:
+        """They suffice if doubling their number hardly lowers the left-out error."""
+        before = None
+        for count, most_gain in _TRIALS:
+            fitted = self.by_landmarks(block[:count], len(block))
+            assert fitted.unseen is not None
+            # A landmark is never quite left out, since its node stays.
+            unseen = fitted.unseen[_TRIALS[-1][0] :]
+            error = error_of(unseen, self.wanted.has_classes)
+            if before is not None and before > most_gain * error:
+                return None
+            before = error
+        return replace(fitted, unseen=unseen[: 2 * self.request.n_unseen])

@@ -14,7 +14,8 @@ from elmwood._kernels.nodes import CityBlock, Function, Power
 from elmwood._nodes.dense import Group, Projection, Radial
 from elmwood._nodes.layer import Layer
 
-WITH_GAMMA = ("rbf", "laplacian", "exponential", "poly", "sigmoid")
+RADIAL = ("rbf", "laplacian", "exponential")
+WITH_GAMMA = (*RADIAL, "poly", "sigmoid")
 NAMES = (*WITH_GAMMA, "linear")
 _BAND = 128
 _SAMPLE = 64
@@ -37,9 +38,7 @@ class Kernel:
         """The lower triangle of the rows' kernel matrix, in LAPACK's order. The rest is unset."""
         size, rows = x.shape[0], backend.put(x)
         out = empty_columns(size, size, backend.put(np.zeros(0)))
-        starts = range(0, size, _BAND)
-        # Long and short bands alternate, so that any run of them is a fair share.
-        order = [starts[-(i + 1) // 2 if i % 2 else i // 2] for i in range(len(starts))]
+        order = _band_starts(size)
 
         def write(share: slice) -> None:
             for start in order[share]:
@@ -56,7 +55,7 @@ class Kernel:
 
     def height(self, x: Array) -> float:
         """The typical size of an entry on the diagonal."""
-        if self.name in ("rbf", "laplacian", "exponential"):
+        if self.name in RADIAL:
             return 1.0
         some = x[:: -(-x.shape[0] // _SAMPLE)]
         return float(np.abs(self.matrix(some, Backend()).diagonal()).mean()) or 1.0
@@ -69,7 +68,7 @@ class Kernel:
             # Where a product of two entries would overflow, no digit can be trusted.
             if base > float(np.finfo(dtype).max) ** (0.5 / self.degree):
                 return 1.0
-        if self.name in ("rbf", "laplacian", "exponential"):
+        if self.name in RADIAL:
             reach = float(squared_norms(x).mean())
             lost = self.gamma * (reach if self.name == "rbf" else reach**0.5)
         return float(np.finfo(dtype).eps) * (1 + lost / 4)
@@ -105,3 +104,24 @@ class Kernel:
             case "poly":
                 return Power("poly", centres * self.gamma, each(self.coef0), True, self.degree)
         return Function(self.name, centres, each(0), True)
+
+
+def lower_product(matrix: Array, right: Array, team: Team) -> Array:
+    """K @ right in float64, where `matrix` is what `Kernel.matrix` gives of K."""
+    order, right = _band_starts(len(matrix)), right.astype(matrix.dtype)
+
+    def add_up(share: slice) -> Array:
+        total = np.zeros_like(right)
+        for start in order[share]:
+            stop = start + _BAND
+            total[start:stop] += matrix[start:, start:stop].T @ right[start:]
+            total[stop:] += matrix[stop:, start:stop] @ right[start:stop]
+        return total
+
+    return np.sum(team.map(add_up, len(order), matrix.size * 30), axis=0, dtype=float)
+
+
+def _band_starts(size: int) -> list[int]:
+    """Long and short bands alternate, so that any run of them is a fair share."""
+    starts = range(0, size, _BAND)
+    return [starts[-(i + 1) // 2 if i % 2 else i // 2] for i in range(len(starts))]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from elmwood._arrays.backend import HOST, Array, like
-from elmwood._arrays.linalg import product, solve_lower
+from elmwood._arrays.linalg import product
 from elmwood._blocks.rows import Rows
 from elmwood._kernels.kernel import Kernel
 from elmwood._nodes.layer import Layer, Machine
@@ -40,23 +40,35 @@ class _Whitened:
             product(values[:, :stop], self.mix[:stop, start:stop], out[:, start:stop])
 
 
-def fit_landmarks(
-    rows: Rows, kernel: Kernel, candidates: Array, ridge: Ridge, detail: float, any_precision: bool
-) -> tuple[Array, Machine, Solution]:
-    """The candidates that were kept, a machine on the host with a node at each, and its solution.
+@dataclass(frozen=True)
+class Landmarks:
+    """The rows that were `kept`, and whether their whitened nodes can be found in float32."""
 
-    A candidate is dropped if the others explain all but `detail` of its kernel's height.
-    """
+    kept: Array
+    layer: Layer
+    bears_single: bool
+
+
+def whitened(kernel: Kernel, candidates: Array, detail: float) -> Landmarks:
+    """A candidate is dropped if the others explain all but `detail` of its kernel's height."""
     height = kernel.height(candidates)
     matrix = kernel.matrix(candidates, HOST)
     factor, pivots, rank, _ = lapack.dpstrf(matrix, detail * height, lower=1, overwrite_a=1)
     factor = np.tril(factor[:rank, :rank]) if rank else np.ones((1, 1))
     kept = candidates[pivots[: len(factor)] - 1]
-    mix = solve_lower(factor, np.eye(len(factor))).T
     least = _SINGLE_PIVOT * kernel.rounding(kept, "float32") * height
-    any_precision = any_precision and float(factor[-1, -1]) ** 2 >= least
-    del matrix, factor
-    inner = kernel.layer(kept, HOST)
-    solution = fit_ridge(rows, Layer((_Whitened(inner, mix),)), ridge, any_precision=any_precision)
-    beta = like(mix, solution.beta) @ solution.beta
-    return kept, HOST.put(Machine(inner, beta, solution.intercept)), solution
+    nodes = _Whitened(kernel.layer(kept, HOST), lapack.dtrtri(factor, lower=1)[0].T)
+    return Landmarks(kept, Layer((nodes,)), float(factor[-1, -1]) ** 2 >= least)
+
+
+def fit_landmarks(
+    rows: Rows, kernel: Kernel, candidates: Array, ridge: Ridge, detail: float, any_precision: bool
+) -> tuple[Array, Machine, Solution]:
+    """The candidates that were kept, a host machine with a node at each, and its solution."""
+    found = whitened(kernel, candidates, detail)
+    solution = fit_ridge(
+        rows, found.layer, ridge, any_precision=any_precision and found.bears_single
+    )
+    nodes = found.layer.groups[0]
+    beta = like(nodes.mix, solution.beta) @ solution.beta
+    return found.kept, HOST.put(Machine(nodes.inner, beta, solution.intercept)), solution

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import manhattan_distances
 
 from elmwood._arrays import elementwise
@@ -22,12 +23,14 @@ class CityBlock(Group):
     def write(self, x: Array, out: Array) -> None:
         if is_tensor(out):
             out[...] = namespace(out).cdist(x, self.weights.T, p=1)
-        elif not sparse.issparse(x) and out.T.flags.c_contiguous and elementwise.compiled_for(out):
+        elif sparse.issparse(x):
+            out[...] = manhattan_distances(x, self.weights.T) if x.shape[1] else 0
+        elif out.T.flags.c_contiguous and elementwise.compiled_for(out, 1 + x.shape[1] // 16):
             from elmwood._kernels.compiled import city_blocks
 
             city_blocks(np.ascontiguousarray(x.T), np.ascontiguousarray(self.weights), out.T)
         else:
-            out[...] = manhattan_distances(x, self.weights.T) if x.shape[1] else 0
+            out[...] = cdist(x, self.weights.T, "cityblock")
         out *= self.biases
         elementwise.decay(out)
 
