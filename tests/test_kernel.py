@@ -264,7 +264,7 @@ def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
 
 def test_landmarks_replace_the_exact_kernel_only_where_they_lose_nothing(monkeypatch):
     monkeypatch.setattr(fitting, "_SHORTCUTS_FROM", 1000)
-    monkeypatch.setattr(fitting, "_TRIALS", ((40, np.inf), (80, 1.06), (160, 1.015)))
+    monkeypatch.setattr(fitting, "_TRIALS", ((40, np.inf), (80, 0.06), (160, 0.015)))
     rng = np.random.default_rng(0)
     x, model = rng.uniform(-2, 2, (1200, 2)), KernelELMRegressor("rbf", random_state=0)
     noisy = x[:, 0] * x[:, 1] + rng.normal(size=1200)

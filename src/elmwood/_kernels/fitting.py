@@ -26,8 +26,8 @@ _LANDMARKS = (1000, 3000)
 _LARGE = 1000
 # From this many, it pays to look for a way round Cholesky's method.
 _SHORTCUTS_FROM = 5000
-# Numbers of landmarks, each with the most by which it may divide the error of the one before.
-_TRIALS = ((250, np.inf), (500, 1.06), (1000, 1.015))
+# Numbers of landmarks, each with the largest share by which it may change the error.
+_TRIALS = ((250, np.inf), (500, 0.06), (1000, 0.015))
 
 
 @dataclass(frozen=True)
@@ -134,15 +134,18 @@ class _Job:
         )
 
     def if_landmarks_suffice(self, block: Block) -> Fitted | None:
-        """They suffice if doubling their number hardly lowers the left-out error."""
-        before = None
-        for count, most_gain in _TRIALS:
+        """They suffice if doubling their number hardly changes the left-out error."""
+        # A landmark is never quite left out, since its node stays.
+        others, has_classes = slice(_TRIALS[-1][0], None), self.wanted.has_classes
+        means = np.broadcast_to(np.average(block.t, 0, block.w), block.t.shape)
+        blind, before = error_of(replace(block, x=means)[others], has_classes), None
+        for count, most_change in _TRIALS:
             fitted = self.by_landmarks(block[:count], len(block))
             assert fitted.unseen is not None
-            # A landmark is never quite left out, since its node stays.
-            unseen = fitted.unseen[_TRIALS[-1][0] :]
-            error = error_of(unseen, self.wanted.has_classes)
-            if before is not None and before > most_gain * error:
+            unseen = fitted.unseen[others]
+            error = error_of(unseen, has_classes)
+            # Far too few landmarks also gain little, but that is much beside what they explain.
+            if before is not None and abs(before - error) > most_change * min(error, blind - error):
                 return None
             before = error
         return replace(fitted, unseen=unseen[: 2 * self.request.n_unseen])

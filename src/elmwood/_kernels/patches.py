@@ -13,6 +13,7 @@ from scipy.linalg import get_lapack_funcs
 
 from elmwood._arrays.backend import HOST, Array, Backend, dense
 from elmwood._arrays.elementwise import DECAY_FLOOR
+from elmwood._arrays.linalg import squared_norms
 from elmwood._blocks.rows import Block
 from elmwood._kernels.exact import least_alpha
 from elmwood._kernels.kernel import RADIAL, Kernel
@@ -52,7 +53,10 @@ class Patch:
         self.right = np.column_stack([rows.t, np.full(len(rows), float(fit_intercept))])
         self.spreads = 1 / rows.weights()
         self.distances: dict[str, Array] = {}
+        self.for_rounding = rows
         if kernel.name in RADIAL:
+            # Only the rows' lengths bear on the rounding of a distance.
+            self.for_rounding = Block(squared_norms(rows.x)[:, None] ** 0.5, None, rows.weights())
             wide = replace(kernel, gamma=kernel.gamma * _WIDE)
             double = np.log(wide.layer(rows.x, HOST)(rows.x)) / -wide.gamma
             self.distances = {"float64": double, "float32": double.astype("float32")}
@@ -84,7 +88,7 @@ def error_on(patches: Sequence[Patch], kernel: Kernel, alpha: float, has_classes
 
     The likelihood is steadier, but assumes even, normal noise. So many amounts are judged by both.
     """
-    first = patches[0].rows
+    first = patches[0].for_rounding
     # Even a ridge fixed at zero needs a gamma.
     alpha = max(alpha, 4 * least_alpha(kernel, first, "float64"))
     is_single = alpha >= least_alpha(kernel, first, "float32")

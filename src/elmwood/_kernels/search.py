@@ -77,8 +77,8 @@ class _Search:
         kernel = replace(self.kernel, gamma=self.kernel.gamma * 10 ** point[0])
         if self.wanted.alpha is not None:
             return kernel, self.wanted.alpha
-        unit = kernel.height(self.rows.x) * float(self.rows.weights().mean())
-        return kernel, unit * 10 ** point[1]
+        weight = 1.0 if self.rows.w is None else float(self.rows.w.mean())
+        return kernel, weight * kernel.height(self.rows.x) * 10 ** point[1]
 
     def on(self, blocks: list[Block]) -> Callable[[_Point], float]:
         patches = [Patch(block, self.kernel, self.wanted.fit_intercept) for block in blocks]
