@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from elmwood import ELMClassifier, ELMRegressor
+from elmwood._norms import problem
 
 INF = np.inf
 
@@ -14,6 +15,11 @@ def data(n_rows=90, n_outputs=1, seed=0):
     x = rng.normal(size=(n_rows, 4))
     y = np.sin(x @ rng.normal(size=(4, n_outputs))) + 0.1 * rng.standard_t(3, (n_rows, n_outputs))
     return x, 7 + y * [3.0, 0.5, 1.0][:n_outputs], rng.uniform(0.2, 3, n_rows)
+
+
+def classes(n_classes, n_rows=90):
+    x, y, weights = data(n_rows, n_classes)
+    return x, np.eye(n_classes)[((y - 7) / y.std(axis=0)).argmax(axis=1)], weights
 
 
 def norm(values, order, power, weights=1.0):
@@ -108,22 +114,56 @@ CASES = [
 
 @pytest.mark.parametrize("settings", CASES, ids=str)
 def test_more_nodes_than_rows_and_no_intercept(settings):
-    problem = data(25, 2)
-    assert abs(excess(*problem, 60, alpha=0.05, fit_intercept=False, **settings)) < 1e-4
+    assert abs(excess(*data(25, 2), 60, alpha=0.05, fit_intercept=False, **settings)) < 1e-4
 
 
 @pytest.mark.parametrize("settings", CASES, ids=str)
 def test_the_chosen_alpha_is_that_of_the_stated_objective(settings):
-    assert abs(excess(*data(n_outputs=2, seed=1), **settings)) < 1e-4
+    assert abs(excess(*data(seed=1), **settings)) < 1e-4
 
 
 @pytest.mark.parametrize("settings", CASES, ids=str)
 def test_a_classifier_fits_its_0_1_targets(settings):
-    x, y, weights = data(n_outputs=3)
-    targets = np.eye(3)[((y - 7) / [3, 0.5, 1]).argmax(axis=1)]
-    assert abs(excess(x, targets, weights, kind=ELMClassifier, alpha=0.05, **settings)) < 1e-4
+    assert abs(excess(*classes(3), kind=ELMClassifier, alpha=0.05, **settings)) < 1e-4
 
 
 @pytest.mark.parametrize("loss_norm", [1, 3, INF, "huber"])
 def test_no_penalty(loss_norm):
     assert abs(excess(*data(), alpha=0, loss_norm=loss_norm, penalty_norm=1)) < 1e-4
+
+
+@pytest.mark.parametrize("loss_norm", [1.5, 4])
+@pytest.mark.parametrize("penalty_norm", [1.5, INF, "elastic_net"])
+def test_classes_agree_under_other_orders(penalty_norm, loss_norm):
+    settings = {"penalty_norm": penalty_norm, "loss_norm": loss_norm, "alpha": 0.1}
+    assert abs(excess(*classes(3), kind=ELMClassifier, **settings)) < 1e-4
+
+
+@pytest.mark.parametrize("settings", CASES[2:6], ids=str)
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 90), (3, 15)])
+def test_two_classes_and_few_rows_agree(settings, n_classes, n_rows):
+    rows = classes(n_classes, n_rows)
+    assert abs(excess(*rows, 30, ELMClassifier, alpha=0.05, **settings)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [*CASES[1:3], CASES[4], {"penalty_norm": INF}, {"loss_norm": 3, "penalty_norm": 1.5}],
+    ids=str,
+)
+@pytest.mark.parametrize("n_rows", [25, 90])
+def test_splitting_agrees_for_values(settings, n_rows, monkeypatch):
+    monkeypatch.setattr(problem.Problem, "_most_sweeps", lambda _: 3000)
+    monkeypatch.setattr(problem, "minimise", None)
+    assert abs(excess(*data(n_rows, 3), 40, alpha=0.3, **settings)) < 1e-4
+
+
+def test_newtons_method_finishes_what_splitting_leaves(monkeypatch):
+    monkeypatch.setattr(problem.Problem, "_most_sweeps", lambda _: 4)
+    assert abs(excess(*data(n_outputs=3), alpha=0.3, loss_norm=1)) < 1e-4
+
+
+@pytest.mark.parametrize("kind", [ELMRegressor, ELMClassifier])
+def test_minimax_on_the_worst_of_many_rows_agrees(kind):
+    rows = data(4500) if kind is ELMRegressor else classes(3, 4500)
+    assert abs(excess(*rows, 5, kind, alpha=1e-3, loss_norm=INF)) < 1e-4

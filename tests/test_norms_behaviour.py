@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.datasets import load_wine, make_friedman1
+from sklearn.datasets import load_digits, load_wine, make_friedman1
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 from sklearn.metrics import log_loss
@@ -199,6 +199,33 @@ def test_classifiers_are_accurate_and_calibrated(settings):
     model = ELMClassifier(random_state=0, **settings).fit(x[::2], y[::2])
     assert model.score(x[1::2], y[1::2]) > 0.88
     assert log_loss(y[1::2], model.predict_proba(x[1::2])) < 0.35
+
+
+@pytest.mark.parametrize("loss_norm", [1, "huber", "inf"])
+def test_many_classes_are_not_taken_for_outliers(loss_norm):
+    x, y = load_digits(return_X_y=True)
+    ridge, model = (
+        ELMClassifier(40, loss_norm=q, random_state=0).fit(x[:1000:2], y[:1000:2])
+        for q in (2, loss_norm)
+    )
+    assert model.score(x[1::2], y[1::2]) > ridge.score(x[1::2], y[1::2]) - 0.06
+
+
+@pytest.mark.parametrize("order", [0, 0.5, 1])
+def test_sparse_readouts_on_grown_nodes_do_not_fit_noise(order):
+    x, y = make_friedman1(2400, 10, random_state=0)
+    noisy = y[:400] + np.random.default_rng(0).normal(0, 7, 400)
+    assert fitted(x[:400], noisy, penalty_norm=order).score(x[400:], y[400:]) > 0.2
+
+
+@pytest.mark.parametrize("settings", [*READOUTS[:2], *READOUTS[3:6]], ids=str)
+def test_a_chosen_alpha_serves_outputs_in_any_units(settings):
+    x, y = friedman()
+    both, units = np.column_stack([y, np.sin(3 * x[:, 0])]), np.array([1, 1e-6])
+    usual = fitted(x, both, 25, **settings).predict(x)
+    np.testing.assert_allclose(
+        fitted(x, both * units, 25, **settings).predict(x) / units, usual, atol=0.02
+    )
 
 
 @each_readout

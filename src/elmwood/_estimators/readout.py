@@ -121,10 +121,9 @@ class WithReadout(Supervised):
             if name in ("huber", "elastic_net") and power != "auto":
                 raise ValueError(f"{term}_norm={name!r} takes no power. Set {term}_power='auto'.")
         threshold = None if self.huber_threshold == "auto" else self.huber_threshold
-        n_outputs = self.targets_.n_outputs
         # Taken apart, each class of many is rare, and a robust loss would treat it as outliers.
-        by_row = n_outputs > 2 and not isinstance(self.targets_, Values)
-        loss = loss_named(self.loss_norm, threshold, n_outputs, by_row)
+        by_row = self.targets_.n_outputs > 2 and not isinstance(self.targets_, Values)
+        loss = loss_named(self.loss_norm, threshold, by_row)
         penalty = penalty_named(self.penalty_norm, self.l1_ratio, self.sparse_by == "node")
         if self.sparse_by == "node" and not penalty.is_sparse:
             raise ValueError(

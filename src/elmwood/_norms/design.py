@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,24 @@ class Design:
         """Dᵀ diag(weights) D."""
         return self.sums(np.zeros((self.n_rows, 0)), weights)[0]
 
+    def kernel(self, weights: Array) -> Array:
+        """D diag(weights) Dᵀ."""
+        whole = self.read(slice(0, self.n_rows))
+        if np.ptp(weights[:-1]):
+            weighted = whole * np.sqrt(weights)
+            return weighted @ weighted.T
+        return weights[0] * self._even_kernel + weights[-1] * whole[0, -1] ** 2
+
+    @cached_property
+    def _even_kernel(self) -> Array:
+        nodes = self.read(slice(0, self.n_rows))[:, :-1]
+        return nodes @ nodes.T
+
+    @cached_property
+    def squares(self) -> float:
+        """The sum of all nodes' squared outputs."""
+        return float(self._each(lambda b: [squared_norms(b.x[:, :-1]).sum()], 4, _added)[0])
+
     def sums(self, columns: Array, weights: Array) -> tuple[Array, Array]:
         """Dᵀ diag(weights) D and Dᵀ columns."""
 
@@ -60,8 +79,7 @@ class Design:
 
         Only a `ridge` may use this, since no rotation changes it. A strong one has no need to.
         """
-        trace = self._each(lambda block: [squared_norms(block.x[:, :-1]).sum()], 4, _added)[0]
-        if ridge > _WELL_CONDITIONED * trace:
+        if ridge > _WELL_CONDITIONED * self.squares:
             return self
         squares, vectors = np.linalg.eigh(self.gram(np.ones(self.n_rows))[:-1, :-1])
         if squares[0] > _WELL_CONDITIONED * squares[-1]:

@@ -18,7 +18,7 @@ from elmwood._norms.choice import cross_validated
 from elmwood._norms.design import design_of
 from elmwood._norms.misfit import Misfit, Rowwise, Summed
 from elmwood._norms.newton import Limits, Outcome
-from elmwood._norms.norms import Huber, Largest, Power, exchange_rate, is_squared
+from elmwood._norms.norms import Huber, Largest, Power, Sparse, exchange_rate, is_squared
 from elmwood._norms.objective import Objective
 from elmwood._norms.outliers import Pilot, Targets, targets_of
 from elmwood._norms.powers import Curve, Powers, safe_exp, safe_log
@@ -34,6 +34,10 @@ _HUBER_THRESHOLD = 1.345
 _PLAIN = Powers(1.0, 1.0)
 # Up to this many rows for each node, ridge is no guide to how much a readout overfits.
 _CROWDED = 3
+# A sparse penalty shrinks the weights that it keeps less than ridge does. So it is matched to a
+# ridge that charges each weight at least this share of the noise's variance, within a limit.
+_LEAST_PRICE = 0.75
+_MOST_RISE = 4
 
 
 @dataclass(frozen=True)
@@ -93,12 +97,17 @@ class _Fit:
             self.penalty = Power(2)
         self.is_summed = is_squared(self.loss) and not is_squared(self.penalty)
         self.moments: Moments | None = None
-        largest = float(request.scales.max())
-        self.unit = largest if self.is_summed else largest * self._typical(request.scales / largest)
-        self.scales = request.scales / self.unit
-        self.loss, self.penalty = self.loss.in_unit(self.unit), self.penalty.in_unit(self.unit)
-        if isinstance(self.loss, Huber) and self.loss.threshold is None:
-            self.loss = replace(self.loss, threshold=self._threshold())
+        self.stretch = np.ones(1 if self.loss.ties_outputs else rows.n_outputs)
+        if request.alpha is None and rows.n_outputs > 1 and not request.are_classes:
+            # One alpha suits all outputs only if they are in like units.
+            spreads = request.scales * (self._targets.spread if self._has_outliers else 1)
+            self.stretch = spreads.max() / spreads
+        scales = request.scales * self.stretch
+        largest = float(scales.max())
+        self.unit = largest if self.is_summed else largest * self._typical(scales / largest)
+        self.scales, self.penalty = scales / self.unit, self.penalty.in_unit(self.unit)
+        if isinstance(self.loss, Huber):
+            self.loss = replace(self.loss, threshold=self._threshold(self.loss.threshold))
 
     def run(self) -> Fitted:
         request, powers = self.request, self.objective.powers
@@ -132,7 +141,9 @@ class _Fit:
         solution = Solution(
             machine.beta, intercept, alpha, self.dtype, outcome.method, None, left_out
         )
-        threshold = self.loss.threshold * self.unit if isinstance(self.loss, Huber) else None
+        threshold = None
+        if isinstance(self.loss, Huber):
+            threshold = self.loss.threshold * self.unit / self.stretch
         return Fitted(machine.layer, solution, outcome.n_steps, outcome.has_converged, threshold)
 
     @cached_property
@@ -145,6 +156,10 @@ class _Fit:
         if self._has_outliers:
             return self._targets.robust_pilot(self.layer, self.request.ridge)
         return self._targets.pilot(self.layer, self._targets.as_given(), self.request.ridge)
+
+    @property
+    def _errors(self) -> Array:
+        return self._targets.felt(self._pilot.tamed, self._pilot.errors) * self.scales
 
     @property
     def _has_outliers(self) -> bool:
@@ -164,7 +179,9 @@ class _Fit:
             return max(least, min(float(held), 1.0))
         return 1.0 if self.request.are_classes else float((self._targets.spread * scales).max())
 
-    def _threshold(self) -> Array:
+    def _threshold(self, given: float | None) -> Array:
+        if given is not None:
+            return given * self.stretch / self.unit
         if self.request.are_classes:
             return self.loss.sizes(self._boundary_errors())[0]
         return _HUBER_THRESHOLD * self._pilot.noise * self.scales
@@ -182,7 +199,7 @@ class _Fit:
         if self.request.are_classes:
             errors = np.broadcast_to(self._boundary_errors(), self._targets.values.shape)
         else:
-            errors = self._targets.felt(self._pilot.tamed, self._pilot.errors) * self.scales
+            errors = self._errors
         rate = exchange_rate(self.loss, errors, self._targets.weights)
         return rate * self._weight_for_squares()
 
@@ -192,7 +209,15 @@ class _Fit:
             return request.ridge or self._pilot.alpha
         if request.ridge:
             # Cross-validation would flatter nodes that were chosen on these rows.
-            return request.ridge / exchange_rate(self.penalty, self._pilot.beta * self.scales)
+            beta, ridge = self._pilot.beta * self.scales, request.ridge
+            if self.penalty.is_sparse and beta.any():
+                noise = np.average(
+                    np.square(self._errors).mean(axis=1), 0, self._targets.weights[:, 0]
+                )
+                ridge = np.clip(
+                    _LEAST_PRICE * noise / np.square(beta).mean(), ridge, _MOST_RISE * ridge
+                )
+            return ridge / exchange_rate(self.penalty, beta)
         guide = self._targets.standing_in(self._pilot.tamed) if self._has_outliers else None
         rows, scales = (
             (guide.rows, guide.scale * self.scales) if guide else (self.rows, self.scales)
@@ -209,7 +234,8 @@ class _Fit:
         is_worth_trying = (
             request.any_precision
             and self.moments is None
-            and self.penalty.is_sparse
+            and isinstance(self.penalty, Sparse)
+            and rows.n_rows > _CROWDED * self.layer.size
             and single_pays(rows, self.layer.size)
         )
         start = None
@@ -250,7 +276,11 @@ class _Fit:
             return ByLeverage(self.rows, machine, gram, misfit.centre[nodes])
         is_crowded = 1 < self.rows.n_rows <= _CROWDED * self.layer.size
         if is_crowded and not self.request.are_classes:
-            request = replace(self.request, alpha=alpha)
+            objective, scales = self.objective, self.scales * self.unit
+            if isinstance(self.loss, Huber):
+                loss = replace(self.loss, threshold=self.loss.threshold * self.unit)
+                objective = replace(objective, loss=loss)
+            request = replace(self.request, objective=objective, alpha=alpha, scales=scales)
 
             def refit(rows: Rows) -> Machine:
                 fitted = fit_norms(rows, self.layer, request, self.rng)

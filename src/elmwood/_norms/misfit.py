@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.linalg import solve_lower
 from elmwood._blocks.sums import Moments
 from elmwood._norms.design import Design
 from elmwood._norms.norms import Norm, Power, exchange_rate
-from elmwood._norms.quadratic import Quadratic, damped_factor
+from elmwood._norms.quadratic import Quadratic, bent
 from elmwood._norms.smoothing import Local, Smoothing
 
 # Beyond this many spreads of y, an error must not loosen the tolerance for the other rows.
@@ -94,7 +95,7 @@ class Summed(Misfit):
 
     def total(self, point: Array) -> float:
         beta = point[:-1]
-        explained = np.vdot(beta, self.pulls - self.hessian @ beta / 2)
+        explained = np.vdot(beta, self.pulls - bent(self.hessian, beta) / 2)
         return max(float(self.totals.sum() - explained), 0.0)
 
     def near(self, point: Array) -> LocalLoss:
@@ -111,13 +112,16 @@ class Summed(Misfit):
 
     @cached_property
     def as_rows(self) -> "Rowwise":
-        """The same loss, on a row for each node and one for what no node explains."""
-        root, size = damped_factor(self.hessian / 2), len(self.hessian) + 1
-        explained = solve_lower(root, self.pulls / 2)
+        """The same loss, on as many rows as the rank of H and one for what no node explains."""
+        packed, order, rank, _ = dpstrf(self.hessian / 2)
+        root, order = np.triu(packed[:rank]), order - 1
+        explained = solve_lower(root[:, :rank].T, self.pulls[order[:rank]] / 2)
         rest = np.sqrt(np.maximum(self.totals - np.square(explained).sum(axis=0), 0))
-        design = Design(np.pad(root.T, (0, 1)).__getitem__, size, size, self.centre, None, True)
-        targets, spread = np.vstack([explained, rest]), np.sqrt(self.totals / size)
-        return Rowwise(design, targets, np.ones((size, 1)), self.loss, 0 * self.level, spread)
+        rows, weights = np.zeros((rank + 1, len(order) + 1)), np.ones((rank + 1, 1))
+        rows[:rank, order] = root
+        design = Design(rows.__getitem__, *rows.shape, self.centre, is_held=True)
+        targets, spread = np.vstack([explained, rest]), np.sqrt(self.totals / (rank + 1))
+        return Rowwise(design, targets, weights, self.loss, 0 * self.level, spread)
 
 
 class _LocalSummed(LocalLoss):
@@ -140,10 +144,10 @@ class _Parabola(Local):
     def __init__(self, misfit: Summed, point: Array) -> None:
         super().__init__(point[:-1])
         self.hessian, self.height = misfit.hessian, misfit.total(point)
-        self.pulls = misfit.pulls - misfit.hessian @ self.values
+        self.pulls = misfit.pulls - bent(misfit.hessian, self.values)
 
     def aim(self, change: Array) -> float:
-        self.change, self.bent = change, self.hessian @ change
+        self.change, self.bent = change, bent(self.hessian, change)
         return -float(np.vdot(self.pulls, change))
 
     def at(self, length: float) -> float:

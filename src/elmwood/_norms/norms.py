@@ -59,7 +59,7 @@ class Norm(ABC):
         return float(self.totals(values, weights).sum())
 
     def in_unit(self, unit: float) -> Self:
-        """The same norm, over `unit ** degree`, for values that are divided by `unit`."""
+        """The same penalty, over `unit ** degree`, for values that are divided by `unit`."""
         return self
 
     def output(self, k: int) -> Self:
@@ -169,9 +169,6 @@ class Huber(Smooth):
 
     def near(self, values: Array, weights: Array = 1.0) -> Smoothing:
         return Joined(values, weights, self.threshold)
-
-    def in_unit(self, unit: float) -> Self:
-        return self if self.threshold is None else replace(self, threshold=self.threshold / unit)
 
     def output(self, k: int) -> Self:
         return replace(self, threshold=self.threshold[k : k + 1])

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from elmwood._norms.norms import Concave, Huber, Largest, Norm, Power, Sparse
 from elmwood._norms.powers import Powers
 
@@ -33,10 +31,9 @@ class Objective:
         return degree * math.log(unit)
 
 
-def loss_named(order: float | str, threshold: float | None, n_outputs: int, by_row: bool) -> Norm:
+def loss_named(order: float | str, threshold: float | None, by_row: bool) -> Norm:
     if order == "huber":
-        thresholds = np.full(1 if by_row else n_outputs, threshold)
-        return Huber(None if threshold is None else thresholds, ties_outputs=by_row)
+        return Huber(threshold, ties_outputs=by_row)
     if float(order) < 1:
         return Concave(float(order), _EXACT_FOR_CLASSES if by_row else _EXACT, ties_outputs=by_row)
     return replace(_convex(float(order)), ties_outputs=by_row and order != 2)

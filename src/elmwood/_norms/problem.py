@@ -5,7 +5,6 @@ touch it at the present point, and keeps a point only if the true objective fall
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -14,15 +13,15 @@ from elmwood._arrays.threads import Team
 from elmwood._norms.misfit import Misfit, Rowwise, Summed
 from elmwood._norms.newton import Limits, Outcome, minimise
 from elmwood._norms.norms import Concave, Convex, Largest, Norm, Power, Sparse
+from elmwood._norms.quadratic import bent
 from elmwood._norms.splitting import SWEEPS_A_STEP, split
 
 # With less time than for this many sweeps, splitting would seldom finish before Newton's method.
 _FEWEST_SWEEPS = 100
-# In rows for each node.
-_WORST_ROWS_FROM = 40
-_WORST_BATCH = 4
+_WORST_ROWS_A_NODE = 4
 _ROUNDS = 6
 _NARROWING = 0.3
+_NOVELTY = 0.1
 _MOST_TANGENTS = 20
 _LEAST_GAIN = 1e-4
 # Errors that should be zero must be told from those that are merely small.
@@ -50,9 +49,10 @@ class Problem:
             point = second.point * [-1, 1]
             point[-1, 0] += 1
             return replace(second, point=point)
-        if isinstance(misfit.loss, Largest) and isinstance(penalty, Convex) and len(is_done) == 1:
-            if len(misfit.as_rows.targets) > _WORST_ROWS_FROM * max(len(start), 100):
-                return self._on_worst_rows(misfit.as_rows, weight, start)
+        is_minimax = isinstance(misfit.loss, Largest) and isinstance(penalty, Convex)
+        batch = _WORST_ROWS_A_NODE * max(len(start), 100)
+        if is_minimax and len(is_done) == 1 and len(misfit.as_rows.targets) > 10 * batch:
+            return self._on_worst_rows(weight, start, batch)
         if isinstance(penalty, Convex) and (most := self._most_sweeps()):
             found = split(misfit.as_rows, penalty, weight, start, self.limits.tolerance, most)
             start, is_done = found.point, found.is_done
@@ -86,11 +86,12 @@ class Problem:
         reading = 100 if isinstance(misfit, Rowwise) and not misfit.design.is_held else 10
         width, n_outputs = misfit.origin().shape
         sweeps = 4 * width * n_outputs // (n_outputs + reading)
-        return min(sweeps, most) if sweeps >= _FEWEST_SWEEPS else 0
+        fewest = _FEWEST_SWEEPS * (4 if loss.degree == 1 else 1)
+        return min(sweeps, most) if sweeps >= fewest else 0
 
-    def _on_worst_rows(self, misfit: Rowwise, weight: float, start: Array) -> Outcome:
+    def _on_worst_rows(self, weight: float, start: Array, batch: int) -> Outcome:
         """Only the worst rows bear on a minimax fit, so rows join until no other is worse."""
-        batch, n_steps = _WORST_BATCH * max(len(start), 100), 0
+        misfit, n_steps = self.misfit.as_rows, 0
         chosen, errors = np.zeros(0, int), misfit.loss.sizes(misfit.errors(start))
         excess = (errors / errors.max(axis=0)).max(axis=1)
         while True:
@@ -143,8 +144,7 @@ class _Search:
 
     def run(self, start: Array) -> Outcome:
         loss, penalty = self.problem.misfit.loss, self.problem.penalty
-        straight = Sparse(ties_outputs=penalty.ties_outputs)
-        convex = penalty if isinstance(penalty, Convex) else straight
+        convex = penalty if isinstance(penalty, Convex) else self._first_lasso(penalty)
         self.best = Outcome(start, 0, False)
         if self.problem.is_on_path and isinstance(penalty, Concave):
             self._step(penalty, start, is_afresh=False)
@@ -164,6 +164,15 @@ class _Search:
                 point = self._solve(convex, point)
         return replace(self.best, n_steps=self.n_steps)
 
+    def _first_lasso(self, penalty: Norm) -> Sparse:
+        """Weights are mostly far below 1, where the plain lasso would keep far more of them."""
+        slope = 1.0
+        if isinstance(self.misfit, Summed) and (curvature := self.misfit.hessian.diagonal().mean()):
+            # The least weight that would pay its way, on a node that is partly like others.
+            size = (2 * self.weight / (_NOVELTY * curvature)) ** (1 / (2 - penalty.degree))
+            slope = max(slope, size ** (penalty.degree - 1))
+        return Sparse(slope, ties_outputs=penalty.ties_outputs)
+
     def _select(self, penalty: Concave) -> None:
         """Change the nodes, both from the present ones and from none, and then the weights."""
         self._slide(penalty, self.best.point)
@@ -179,20 +188,16 @@ class _Search:
     def _step(self, penalty: Concave, point: Array, *, is_afresh: bool) -> None:
         from elmwood._norms.stepwise import stepwise
 
-        misfit, beta = self.misfit, point[:-1]
-        loss = (misfit.as_rows.as_squares(point) if misfit.loss.ties_outputs else misfit).near(
-            point
-        )
-        quadratic, change = loss.quadratic(), -beta
-        gram = np.ascontiguousarray(reduce(np.add, quadratic.grams) / len(quadratic.grams))
-        pulls = quadratic.pulls + gram @ beta
-        for own in np.arange(beta.shape[1]).reshape(
-            1 if penalty.ties_outputs else beta.shape[1], -1
-        ):
+        misfit, beta, change = self.misfit, point[:-1], -point[:-1]
+        if misfit.loss.ties_outputs:
+            misfit = misfit.as_rows.as_squares(point)
+        quadratic = (loss := misfit.near(point)).quadratic()
+        grams = quadratic.grams
+        gram = np.ascontiguousarray(np.mean(grams, axis=0) if len(grams) > 1 else grams[0])
+        pulls, outputs = (quadratic.pulls + bent(gram, beta)).T, np.arange(beta.shape[1])
+        for own in outputs[None, :] if penalty.ties_outputs else outputs[:, None]:
             kept = np.flatnonzero(beta[:, own].any(axis=1) & (not is_afresh))
-            change[:, own] += stepwise(
-                gram, pulls.T[own].copy(), kept, penalty.order, self.weight
-            ).T
+            change[:, own] += stepwise(gram, pulls[own].copy(), kept, penalty.order, self.weight).T
         self._slide(penalty, point + loss.aim(change)[0])
 
     def _slide(self, penalty: Concave, point: Array) -> None:

@@ -24,7 +24,13 @@ class Quadratic:
         return [(gram, slice(k, k + 1)) for k, gram in enumerate(self.grams)]
 
     def pulls_after(self, change: Array) -> Array:
-        return self.pulls - np.hstack([gram @ change[:, own] for gram, own in self.parts()])
+        return self.pulls - np.hstack([bent(gram, change[:, own]) for gram, own in self.parts()])
+
+
+def bent(gram: Array, beta: Array) -> Array:
+    """gram @ beta, without reading the rows of idle nodes if most are."""
+    nodes = np.flatnonzero(beta.any(axis=1))
+    return gram[nodes].T @ beta[nodes] if 4 * len(nodes) < len(gram) else gram @ beta
 
 
 def square(gram: Array, nodes: Array) -> Array:

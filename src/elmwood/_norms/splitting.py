@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import solve_cholesky
 from elmwood._norms.misfit import Rowwise
 from elmwood._norms.norms import Convex, exchange_rate, is_squared
-from elmwood._norms.quadratic import damped_factor
+from elmwood._norms.pulled import Pulled
 
 # The sweeps between two Gram matrices, which count as one step.
 SWEEPS_A_STEP = 25
@@ -81,12 +80,12 @@ class _Sweeps:
         assert isinstance(misfit.loss, Convex)
         self.misfit, self.point, self.errors = misfit, start, misfit.errors(start)
         rate = 2 * exchange_rate(misfit.loss, misfit.tamed(self.errors), misfit.weights)
-        guess = 1e-3 * rate * (misfit.gram.diagonal()[:-1].mean() or 1.0)
+        guess = 1e-3 * rate * misfit.weights.mean() * (misfit.design.squares or 1.0) / len(start)
         # A ridge's copy is never tuned: this is its curvature.
         on_beta = 2 * weight + 1e-300 if is_squared(penalty) else guess
         self.rows = _Copy(misfit.loss, 1.0, self.errors, rate)
         self.nodes = _Copy(penalty, weight, start[:-1], on_beta)
-        self._factorise(rate * misfit.gram)
+        self.pulled = Pulled(misfit, self.rows.rates, self.nodes.rates)
 
     def sweep(self, number: int) -> None:
         misfit, rows, nodes = self.misfit, self.rows, self.nodes
@@ -94,32 +93,22 @@ class _Sweeps:
         nodes.follow(self.point[:-1])
         if number in _EARLY_TUNINGS or not number % SWEEPS_A_STEP:
             self._tune(number)
-        goals = misfit.targets + rows.values - rows.excess
-        pulls = misfit.design.pulls(rows.rates * misfit.weights * goals)
-        pulls[:-1] += nodes.rates * (nodes.values - nodes.excess)
-        parts = np.hsplit(pulls, len(self.factors))
-        self.point = np.hstack(list(map(solve_cholesky, self.factors, parts)))
-        self.errors = misfit.errors(self.point)
+        goal = np.vstack([nodes.values - nodes.excess, self.point[-1:]])
+        self.point, scores = self.pulled.towards(misfit.targets + rows.values - rows.excess, goal)
+        self.errors = scores - misfit.targets
 
     def _tune(self, number: int) -> None:
-        misfit, rows, penalty = self.misfit, self.rows, self.nodes.norm
+        penalty, (width, n_outputs) = self.nodes.norm, self.point.shape
         # A weight at zero wants a high stiffness, and its node's other weights a low one.
         by_output = (
             number >= _BY_OUTPUT_FROM
             and penalty.is_sparse
             and not penalty.ties_outputs
-            and self.point.size * len(self.point) <= _MOST_FACTOR_CELLS
+            and n_outputs * min(width, len(self.errors)) ** 2 <= _MOST_FACTOR_CELLS
         )
         has_changed = not is_squared(penalty) and self.nodes.tune(number, by_output=by_output)
-        if not (rows.tune(number) or has_changed):
-            return
-        if number in _EARLY_TUNINGS:
-            self._factorise(rows.usual * misfit.gram)
-        else:
-            self._factorise(misfit.design.gram((rows.rates * misfit.weights)[:, 0]))
-
-    def _factorise(self, gram: Array) -> None:
-        self.factors = [damped_factor(gram, np.append(own, 0)) for own in self.nodes.rates.T]
+        if self.rows.tune(number) or has_changed:
+            self.pulled = Pulled(self.misfit, self.rows.rates, self.nodes.rates)
 
 
 def split(
@@ -136,13 +125,14 @@ def split(
 
     now, history, least = _Sweeps(misfit, penalty, weight, start), [], total(misfit.negligible)
     for number in range(1, most + 1):
-        now.sweep(number)
+        try:
+            now.sweep(number)
+        except FloatingPointError:
+            return Split(start, number, np.zeros(len(least), bool))
         # The penalty is continued in a straight line from the copy, where it is finite.
         beta, slopes = now.nodes.values, now.nodes.rates * now.nodes.excess
         costs, beyond = weight * penalty.totals(beta), slopes * (now.point[:-1] - beta)
         history.append(total(loss(now.errors), costs, beyond.sum(axis=0)))
-        if not np.isfinite(history[-1]).all():
-            return Split(start, number, np.zeros(len(least), bool))
         wavering = np.ptp(history[-3 - number // 4 :], axis=0) if number > 2 else np.inf
         if number == most or (wavering <= tolerance * history[-1] + least).all():
             found = np.vstack([beta, now.point[-1:]])
