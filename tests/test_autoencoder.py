@@ -84,6 +84,13 @@ def test_new_rows_are_compressed_better_than_by_pca(kind):
     assert error(ours, DIGITS[1::2]) < 0.8 * error(PCA(6).fit(DIGITS[::2]), DIGITS[1::2])
 
 
+def test_one_wild_value_does_not_spoil_the_other_rows():
+    clean, wild = DIGITS[:400], DIGITS[:400].copy()
+    wild[7, 20] = 1e9
+    ours, best = (ELMAutoencoder(6, random_state=0).fit(x) for x in (wild, clean))
+    assert error(ours, DIGITS[400:]) < 1.15 * error(best, DIGITS[400:])
+
+
 def test_sparsity_removes_weights_but_no_component():
     models = [
         ELMAutoencoder(100, kind="sparse", sparsity=share, random_state=0).fit(DIGITS)
@@ -166,6 +173,39 @@ def test_a_raw_table_comes_back_in_its_own_terms(tmp_path):
     assert (back[["colour", "fixed", "site"]] == whole[["colour", "fixed", "site"]]).all(axis=None)
     assert back["name"].isna().all()
     assert back["size"].notna().all()
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "+02:00"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_a_date_comes_back_as_the_same_moment(zone, as_text, tmp_path):
+    days = pd.Series(pd.date_range("2020-01-01", periods=30, freq="7h", tz=zone))
+    frame = pd.DataFrame({"day": days.astype(str) if as_text else days})
+    elmwood.save(ELMAutoencoder(1, node="linear").fit(frame), tmp_path / "model.elm")
+    model = elmwood.load(tmp_path / "model.elm")
+    back = model.inverse_transform(model.transform(frame))[7, 0]
+    assert abs(back - days[7]) < pd.Timedelta(seconds=1)
+    assert as_text or back.utcoffset() == days[7].utcoffset()
+
+
+@pytest.mark.parametrize("settings", [{}, {"node": "linear", "scaling": "standard"}])
+@pytest.mark.parametrize(("scale", "odd"), [(1, 0), (1, np.nan), (1, 1e4), (1e-160, 0)])
+def test_an_array_is_coded_as_a_frame_is(settings, scale, odd):
+    x = DIGITS[:300] * scale
+    x[7, 20] = odd
+    array, frame = (
+        ELMAutoencoder(4, random_state=0, **settings).fit(form(x)).transform(form(x))
+        for form in (np.asarray, pd.DataFrame)
+    )
+    np.testing.assert_allclose(array, frame, atol=1e-6 * abs(frame).max())
+
+
+@pytest.mark.parametrize("shape", [(40, 2100), (600, 2100), (2200, 2100)])
+def test_sparse_rows_give_the_principal_components(shape):
+    x = sparse.random_array(shape, density=0.005, rng=0, format="csr")
+    ours, pca = ELMAutoencoder(3, node="linear", random_state=0).fit(x), PCA(3).fit(x)
+    np.testing.assert_allclose(ours.components_, pca.components_, atol=1e-3)
+    if len(some := x[:41].toarray()) == shape[0]:
+        assert ours.explained_ == pytest.approx(1 - error(ours, some) / some.var(axis=0).mean())
 
 
 @every_kind

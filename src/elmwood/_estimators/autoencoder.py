@@ -2,14 +2,17 @@
 
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from elmwood._arrays.backend import HOST, Array, Backend, dense, to_host
+from elmwood._arrays.backend import Array, Backend, dense, to_host
 from elmwood._arrays.memory import require_memory
+from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import (
@@ -25,11 +28,14 @@ from elmwood._hierarchy.codes import (
     GAIN_TO_COMPRESS,
     Coding,
     centred_nodes,
+    explained,
     learn_codes,
     learn_decoder,
     links,
+    tamed,
 )
 from elmwood._hierarchy.nonnegative import Parts, learn_parts
+from elmwood._hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
 from elmwood._hierarchy.reconstruction import require_room
 from elmwood._hierarchy.restoring import Restorer, learn_restorer
 from elmwood._hierarchy.subspace import principal_subspace
@@ -69,7 +75,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         For the sparse kind, the lasso penalty as a share of that which leaves no weight.
     decoder_nodes : "auto" or int
         Hidden nodes between the codes and the rebuilt rows. With 0 the decoder is linear, as
-        "auto" makes it for linear codes.
+        "auto" makes it for linear codes and wide sparse rows.
     max_iter : "auto" or int
         The most rounds, each of which starts from the last one's β.
     tol : "auto" or float
@@ -142,14 +148,20 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the codes and their decoder. `y` is not used."""
-        with self._fitting():
-            rows, rng = self._training_rows(X, y, sample_weight), self._rng()
+        # NMF works on whole matrices, which BLAS shares out best.
+        with self._fitting(), nullcontext() if self.kind == "nonnegative" else serial_blas():
+            known, rng = self._plain_scatter(X, sample_weight), self._rng()
+            rows = self._training_rows(X, y, sample_weight, has_no_gaps=known is not None)
+            # As in PCA, linear codes keep the precision of their input.
+            if self._is_pca() and is_plain(X):
+                rows = replace(rows, backend=self._backend(X.dtype.name))
+            elif self.kind != "nonnegative" and self.node != "linear":
+                rows = tamed(rows)
             self.dtype_ = rows.backend.dtype
-            codes, decoder = self._learn(rows, self._count(rows), rng)
+            known = known and encoded_scatter(self.encoder_, *known)
+            codes, decoder = self._learn(rows, self._count(rows), rng, known)
             self.codes_, self.decoder_ = Backend(dtype=self.dtype_).put((codes, decoder))
-            self.explained_ = self._explained(
-                rows.sample(min(512, 2**20 // rows.n_inputs + 2), rng)
-            )
+            self.explained_ = explained(rows.sample(256, rng), codes, decoder)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -157,6 +169,10 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         size = self.n_components_
         n_rows = getattr(X, "shape", (0,))[0]
         require_memory(16.0 * n_rows * size, "The codes", "Transform fewer rows at once.")
+        if isinstance(self.codes_, Layer) and self.device == "cpu":
+            codes = plain_codes(self.encoder_, self.codes_.groups[0], X)
+            if codes is not None:
+                return codes
         return self._apply(X, self.codes_, lambda codes, x: codes(x), size)
 
     def inverse_transform(self, X: Any) -> Array:
@@ -185,7 +201,15 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         )
         return np.concatenate(parts)
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _plain_scatter(self, X: Any, sample_weight: Any) -> tuple[Array, Array] | None:
+        if not (self._is_pca() and self.device == "cpu" and is_plain(X)):
+            return None
+        weights = checked_weights(sample_weight, len(X))
+        if counted_rows(weights) is not None:
+            return None
+        return plain_scatter(Block(X, None, weights), self._backend(X.dtype.name))
+
+    def _training_rows(self, X: Any, y: Any, sample_weight: Any, *, has_no_gaps: bool) -> Rows:
         """Set `encoder_` and `restorer_`. Rows of zero weight are left out."""
         if (source := source_of(X)) is None:
             table = as_table(X)
@@ -198,7 +222,9 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 return self._rows_in_parts(parts)
         weights = checked_weights(sample_weight, table.n_rows)
         counted = counted_rows(weights)
-        self.encoder_ = learn_encoder(table, self._scaling(), None, counted)
+        # With no gaps to find and no scale to learn, one row says it all.
+        telling = np.zeros(1, int) if has_no_gaps and self._scaling() == "none" else counted
+        self.encoder_ = learn_encoder(table, self._scaling(), None, telling)
         self.restorer_ = learn_restorer(table, self.encoder_, counted)
         rows = self._rows(table, self.encoder_, weights=weights)
         return rows if counted is None else rows.subset(counted)
@@ -232,12 +258,12 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return self.kind == "orthogonal" and self.node == "linear"
 
     def _learn(
-        self, rows: Rows, count: int, rng: np.random.Generator
+        self, rows: Rows, count: int, rng: np.random.Generator, known: tuple[Array, Array] | None
     ) -> tuple[Layer | Parts, Machine]:
         require_room(count, rows.n_inputs, "Lower n_components.")
         n_nodes = self._decoder_nodes(rows)
         if self.kind == "nonnegative" or self._is_pca():
-            codes, decoder = self._converge(rows, count, rng)
+            codes, decoder = self._converge(rows, count, rng, known)
             if not n_nodes:
                 return codes, decoder
         else:
@@ -259,19 +285,25 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             return int(self.decoder_nodes)
         if self.kind == "nonnegative" or self.node == "linear":
             return 0
+        # Between sparse rows there is little that more nodes could rebuild, and each is dense.
+        if self.encoder_.numbers.stays_sparse:
+            return 0
         return min(rows.n_rows // 4, _MOST_DECODER_NODES, _MOST_DECODER_WEIGHTS // rows.n_inputs)
 
     def _converge(
-        self, rows: Rows, count: int, rng: np.random.Generator
+        self, rows: Rows, count: int, rng: np.random.Generator, known: tuple[Array, Array] | None
     ) -> tuple[Layer | Parts, Machine]:
         """PCA or NMF, whose components are also their decoder."""
         most = _MOST_ROUNDS if self.max_iter == "auto" else int(self.max_iter)
         tol = (1e-6 if self._is_pca() else 1e-4) if self.tol == "auto" else float(self.tol)
         codes: Layer | Parts
         if self._is_pca():
-            found = principal_subspace(rows, count, most, tol, rng)
-            axes, mean = HOST.put((found.axes, found.mean))
-            codes, components = centred_nodes(axes, mean), axes.T
+            found = principal_subspace(rows, count, most, tol, rng, known)
+            codes, components, mean = (
+                centred_nodes(found.axes, found.mean),
+                found.axes.T,
+                found.mean,
+            )
             self.n_iter_, converged = found.n_rounds, found.converged
         else:
             self._refuse_negative(rows)
@@ -293,15 +325,6 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 "takes none. Shift that column, or use kind='orthogonal'."
             )
 
-    def _explained(self, sample: Block) -> float:
-        x = dense(sample.x)
-        rebuilt = self.decoder_(self.codes_(x.astype(self.dtype_)))
-        errors, spreads = (
-            np.average(np.square(x - guess).sum(axis=1), weights=sample.w)
-            for guess in (rebuilt, np.average(x, axis=0, weights=sample.w))
-        )
-        return float(1 - errors / spreads) if spreads else 1.0
-
     def _details(self) -> list[str]:
         node = "linear" if isinstance(self.codes_, Parts) else self.codes_.groups[0].label()
         decoder = "linear"
@@ -320,6 +343,6 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64"]
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"][: 1 + self._is_pca()]
         tags.input_tags.positive_only = self.kind == "nonnegative"
         return tags

@@ -1,13 +1,16 @@
 """The ELM autoencoder: random nodes rebuild the inputs, and their readout becomes the encoder."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from elmwood._arrays.backend import HOST, Array, double
-from elmwood._blocks.rows import Block, Rows
+from elmwood._arrays.linalg import squared_norms
+from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._hierarchy.reconstruction import products_of, require_room
-from elmwood._hierarchy.subspace import mean_of, principal_subspace
+from elmwood._hierarchy.subspace import glimpse, mean_of, principal_subspace
 from elmwood._nodes.dense import Group, Projection
 from elmwood._nodes.draw import Source
 from elmwood._nodes.layer import Layer, Machine
@@ -16,6 +19,10 @@ from elmwood._nodes.types import type_of
 
 ALIGNING_ROUNDS = 5
 _SAMPLE = 2048
+# A value is wild if it is this many times the largest in nearly every row.
+_WILD = 10
+# With this many rows for each node, a decoder's error is within about 1% of that with all rows.
+_ROWS_A_NODE, _LEAST_DECODED = 100, 50_000
 # Nodes that seldom saturate lose little of their input.
 GAIN_TO_COMPRESS = 0.2
 
@@ -43,6 +50,22 @@ def centred_nodes(weights: Array, mean: Array, node: str = "linear") -> Layer:
     return Layer((Projection(node, weights, biases, False),))
 
 
+def tamed(rows: Rows) -> Rows:
+    """The rows with wild values held in, since one would leave all other rows the same code."""
+    if sparse.issparse(glimpse(rows)):
+        return rows
+    sizes = abs(rows.sample(256, np.random.default_rng(0)).x).max(axis=1, initial=0)
+    if not sizes.any():
+        return rows
+    limit, source = _WILD * float(np.quantile(sizes[sizes > 0], 0.98, method="lower")), rows.source
+
+    def held_in(index: Index, dtype: str) -> Block:
+        block = source(index, dtype)
+        return replace(block, x=block.x.clip(-limit, limit))
+
+    return replace(rows, source=held_in)
+
+
 def learn_codes(
     rows: Rows, count: int, coding: Coding, rng: np.random.Generator
 ) -> tuple[Layer, int]:
@@ -51,7 +74,7 @@ def learn_codes(
     sample, kind = rows.sample(_SAMPLE, rng).x, type_of(coding.node)
     hidden: Group
     if count <= rows.n_inputs and coding.rounds > 1:
-        found = HOST.put(principal_subspace(rows, count, coding.rounds - 1, 1e-2, rng))
+        found = principal_subspace(rows, count, coding.rounds - 1, 1e-2, rng)
         # A node for each axis: in a mixture, bending the strong ones would drown the weak.
         spreads = (sample @ found.axes).std(axis=0)
         weights = found.axes * (coding.gain * kind.gain / (spreads + 1e-6 * spreads.max() + 1e-30))
@@ -75,11 +98,32 @@ def learn_codes(
     return centred_nodes(weights, mean, coding.node), n_rounds + 1
 
 
+def explained(sample: Block, codes: Callable[[Array], Array], decoder: Machine) -> float:
+    """The share of the sample's variance that is rebuilt. All are in float64."""
+    x, hidden = sample.x, decoder.layer(codes(sample.x))
+    shares = (
+        np.full(len(sample), 1 / len(sample)) if sample.w is None else sample.w / sample.w.sum()
+    )
+    mean = shares @ x
+    if sparse.issparse(x):
+        hidden = np.column_stack([hidden, np.ones(len(sample))])
+        beta, energy = np.vstack([decoder.beta, decoder.intercept]), shares @ squared_norms(x)
+        error = energy + shares @ ((hidden @ (beta @ beta.T) - 2 * (x @ beta.T)) * hidden).sum(1)
+        spread = energy - mean @ mean
+    else:
+        error = shares @ squared_norms(x - hidden @ decoder.beta - decoder.intercept)
+        spread = shares @ squared_norms(x - mean)
+    return float(1 - error / spread) if spread > 0 else 1.0
+
+
 def learn_decoder(rows: Rows, codes: Layer, n_nodes: int, rng: np.random.Generator) -> Machine:
     """An ELM from the codes back to the inputs, with the codes among its nodes."""
     require_room(codes.size + n_nodes, rows.n_inputs, "Lower decoder_nodes or n_components.")
     groups: list[Group] = [links(codes.size)]
     if n_nodes:
+        most = max(_ROWS_A_NODE * (codes.size + n_nodes), _LEAST_DECODED)
+        if rows.n_rows > most:
+            rows = rows.subset(np.sort(rows.shuffled(most, rng)))
         source = Source(Block(codes(rows.sample(_SAMPLE, rng).x)), rng, "rows", 1.0, n_nodes)
         # These fade away from the rows, where projections would swing wildly.
         groups.append(source.group("laplacian", n_nodes))

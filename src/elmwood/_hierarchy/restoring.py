@@ -1,17 +1,21 @@
 """From encoded features back to the columns of a raw table."""
 
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from elmwood._arrays.backend import Array, dense
+from elmwood._blocks.rows import Index
 from elmwood._inputs.cells import kind_of, level_of
 from elmwood._inputs.encoder import Encoder
 from elmwood._inputs.numbers import fixed_sample
-from elmwood._inputs.table import Table
+from elmwood._inputs.table import FrameTable, Table
 from elmwood._records import record
 
 _MICROSECONDS_A_DAY = 86_400e6
+_OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)\s*$")
 
 
 @record("restorer")
@@ -19,11 +23,13 @@ _MICROSECONDS_A_DAY = 86_400e6
 class Restorer:
     """What the encoder left out: the `constants` of numeric columns, and `texts` of others.
 
-    A text column that did not repeat itself cannot be rebuilt, and is None.
+    A text column that did not repeat itself cannot be rebuilt, and is None. `zones` names the
+    time zone of each date column that has one.
     """
 
     constants: Array
     texts: dict[int, str | None]
+    zones: dict[int, str]
 
     def __call__(self, encoder: Encoder, features: Array) -> Array:
         """Numbers or, if any column is a category or a date, objects."""
@@ -35,7 +41,7 @@ class Restorer:
             return values
         cells, start = values.astype(object), count + len(numbers.gaps)
         for column in encoder.dates:
-            cells[:, column] = np.rint(values[:, column] * _MICROSECONDS_A_DAY).astype("M8[us]")
+            cells[:, column] = _dates(values[:, column], self.zones.get(column))
         for column, text in self.texts.items():
             cells[:, column] = text
         for category in encoder.categories:
@@ -46,15 +52,43 @@ class Restorer:
 
 
 def learn_restorer(table: Table, encoder: Encoder, counted: Array | None) -> Restorer:
-    ignored = np.setdiff1d(np.arange(table.n_columns), encoder.owners())
-    rows, texts = fixed_sample(table, 256, counted), {}
+    is_ignored, constants = np.ones(table.n_columns, bool), np.zeros(table.n_columns)
+    is_ignored[encoder.owners()] = False
+    # What a wide sparse matrix leaves out is zero.
+    if encoder.numbers.stays_sparse or not (is_ignored.any() or encoder.dates):
+        return Restorer(constants, {}, {})
+    ignored, rows, texts = np.flatnonzero(is_ignored), fixed_sample(table, 256, counted), {}
     for column in ignored.tolist():
         if (kind := table.storage(column)) in ("category", "mixed"):
             cells = table.cells(rows, column)
             if kind == "category" or kind_of(cells, table.name(column)) == "category":
                 levels = set(map(level_of, cells))
                 texts[column] = levels.pop() if len(levels) == 1 else None
-    constants = np.zeros(table.n_columns)
     if len(columns := np.setdiff1d(ignored, np.array(list(texts), int))):
         constants[columns] = dense(table.numbers(fixed_sample(table, 1, counted), columns))[0]
-    return Restorer(constants, texts)
+    zones = {column: zone for column in encoder.dates if (zone := _zone(table, rows, column))}
+    return Restorer(constants, texts, zones)
+
+
+def _zone(table: Table, rows: Index, column: int) -> str | None:
+    """A column's own zone. Dates that each bring an offset were read as UTC."""
+    if isinstance(table, FrameTable) and getattr(table.dtypes[column], "time_zone", None):
+        return str(table.frame.get_column(table.labels[column])[:1].to_arrow().type.tz)
+    if table.storage(column) == "mixed" and any(map(_has_offset, table.cells(rows, column))):
+        return "UTC"
+    return None
+
+
+def _has_offset(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(_OFFSET.search(cell))
+    return getattr(cell, "tzinfo", None) is not None
+
+
+def _dates(days: Array, zone: str | None) -> Any:
+    moments = np.rint(days * _MICROSECONDS_A_DAY).astype("M8[us]")
+    if zone is None:
+        return moments
+    import pyarrow as pa
+
+    return pa.array(moments, pa.timestamp("us", zone)).to_pylist()

@@ -10,7 +10,7 @@ from scipy import sparse
 from elmwood._arrays.backend import HOST, Backend
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._growth.policy import Plan, grow
-from elmwood._hierarchy.codes import Coding, learn_codes, links
+from elmwood._hierarchy.codes import Coding, learn_codes, links, tamed
 from elmwood._hierarchy.subnetworks import grow_subnetworks
 from elmwood._hierarchy.subspace import glimpse
 from elmwood._nodes.draw import draw_layer
@@ -99,7 +99,9 @@ class Stack:
         """Each learns from the codes of the one before, on a sample of the rows."""
         if len(self.sizes) == 1 or not rows.n_inputs:
             return None
-        sample = rows.sample(int(np.clip(_CODING_CELLS // rows.n_inputs, 4096, _CODING_ROWS)), rng)
+        sample = tamed(rows).sample(
+            int(np.clip(_CODING_CELLS // rows.n_inputs, 4096, _CODING_ROWS)), rng
+        )
         x, stack = sample.x, None
         for size in self.sizes[:-1]:
             x = x if stack is None else Layer(stack.groups)(x)

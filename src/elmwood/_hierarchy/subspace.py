@@ -2,7 +2,7 @@
 
 With orthonormal weights A and covariance C, the readout of a linear autoencoder spans C A.
 Making that the next round's weights is subspace iteration. Where its limit is quicker to solve for
-than to approach, the rounds start there.
+than to approach, it is solved for.
 """
 
 import functools
@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 from scipy import sparse
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from elmwood._arrays.backend import HOST, Array, dense, double, like, namespace, to_host
 from elmwood._arrays.linalg import cholesky, squared_norms
 from elmwood._blocks.rows import Block, Rows
+from elmwood._hierarchy.eigen import by_lanczos, by_pairs, leading
 
 # Up to this width, one pass for the covariance costs less than a pass for each round.
 _WIDEST_COVARIANCE = 2048
@@ -32,7 +31,7 @@ _MOST_HELD_CELLS = 2**27
 
 @dataclass(frozen=True)
 class Subspace:
-    """Orthonormal `axes` as columns, in falling order of their `variances`, which are sums."""
+    """Orthonormal `axes` as columns, in falling order of their `variances` (sums), on the host."""
 
     axes: Array
     variances: Array
@@ -64,32 +63,45 @@ def centred(x: Array, mean: Array) -> Array:
     return x if sparse.issparse(x) else x - like(mean, x)
 
 
+def has_small_scatter(n_rows: int, n_inputs: int, count: int) -> bool:
+    return n_inputs <= min(_WIDEST_COVARIANCE, max(n_rows, 2 * count))
+
+
 def principal_subspace(
-    rows: Rows, count: int, most_rounds: int, tol: float, rng: np.random.Generator
+    rows: Rows,
+    count: int,
+    most_rounds: int,
+    tol: float,
+    rng: np.random.Generator,
+    known: tuple[Array, Array] | None = None,
 ) -> Subspace:
-    """Spare axes make the rounds converge as fast as the variance falls past all of them."""
-    widest, start = _WIDTH_A_ROUND * (most_rounds - 1), None
+    """Spare axes make the rounds converge as fast as the variance falls past all of them.
+
+    The result of `scatter_of` may be `known` already.
+    """
+    widest, is_strict = _WIDTH_A_ROUND * (most_rounds - 1), most_rounds > _FEW_ROUNDS
     spread: Callable[[Array], Array]
-    if rows.n_inputs <= min(_WIDEST_COVARIANCE, max(rows.n_rows, 2 * count)):
-        scatter, mean = _scatter(rows)
+    if known or has_small_scatter(rows.n_rows, rows.n_inputs, count):
+        scatter, mean = known or scatter_of(rows)
         if rows.n_inputs <= widest:
-            variances, axes = (like(part, mean) for part in _leading(to_host(scatter), count))
-            return Subspace(_signed(axes), variances, mean, 1, True)
+            variances, axes = leading(to_host(scatter), count)
+            return Subspace(_signed(axes), variances, to_host(mean), 1, True)
         spread = scatter.__matmul__
     else:
         if rows.parts is None and _cells(rows) <= _MOST_HELD_CELLS:
-            block = HOST.put(rows.source(slice(0, rows.n_rows), "float64"))
-            rows = Rows.of(block, rows.backend, rows.progress)
+            block, found = HOST.put(rows.source(slice(0, rows.n_rows), "float64")), None
             if count < rows.n_rows <= min(widest, _MOST_PAIRED_ROWS):
-                start = _by_pairs(block, count)
-            elif most_rounds > _FEW_ROUNDS and 4 * count < min(block.x.shape):
-                start = _by_lanczos(block, count, tol, rng)
+                found = by_pairs(block, count)
+            elif is_strict and 4 * count < min(block.x.shape):
+                found = by_lanczos(block, count, tol, rng)
+            if found:
+                axes, variances, mean = found
+                return Subspace(_signed(_orthonormal(axes)), variances, mean, 1, True)
+            rows = Rows.of(block, rows.backend, rows.progress)
         mean = mean_of(rows)
         spread = functools.partial(_spread, rows, mean)
-    if start is None:
-        spare = max(_LEAST_SPARE, count * (most_rounds > _FEW_ROUNDS))
-        start = rng.standard_normal((rows.n_inputs, min(count + spare, rows.n_inputs)), np.float32)
-    start = like(start, mean)
+    size = min(count + max(_LEAST_SPARE, count * is_strict), rows.n_inputs)
+    start = like(rng.standard_normal((rows.n_inputs, size), np.float32), mean)
     xp, rounding = namespace(start), float(np.finfo(rows.backend.dtype).eps)
     for n_rounds in range(1, most_rounds + 1):  # noqa: B007
         axes = _orthonormal(start)
@@ -100,7 +112,7 @@ def principal_subspace(
         allowed = tol * abs(variances) + 100 * rounding * variances[0]
         if converged := bool((misfits <= allowed).all()):
             break
-    return Subspace(_signed(axes), variances, mean, n_rounds, converged)
+    return Subspace(*HOST.put((_signed(axes), variances, mean)), n_rounds, converged)
 
 
 def _cells(rows: Rows) -> float:
@@ -123,25 +135,24 @@ def _orthonormal(columns: Array) -> Array:
     return columns @ xp.linalg.inv(factor).T
 
 
-def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
-    """The largest eigenvalues, falling, and their vectors."""
-    size = len(matrix)
-    if 6 * count > size:
-        values, vectors = np.linalg.eigh(matrix)
-    else:
-        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
-    return values[::-1][:count].copy(), vectors[:, ::-1][:, :count].copy()
+def scatter_of(rows: Rows) -> tuple[Array, Array]:
+    """The sum of the rows' outer products about their mean, and that mean. Gaps make it NaN."""
+    with np.errstate(all="ignore"):
+        some = dense(glimpse(rows))
+        middle = some.mean(axis=0)
+        # A shift keeps the digits that centring raw sums would cancel, but costs a copy.
+        is_far = (middle**2 > 16 * (some**2).mean(axis=0) / 17).any()
+    shift = rows.backend.put(middle if is_far else np.zeros(len(middle)))
 
-
-def _scatter(rows: Rows) -> tuple[Array, Array]:
-    """The sum of the rows' outer products about their mean, and that mean."""
-    shift = rows.backend.put(dense(glimpse(rows)).mean(axis=0))
-
+    @np.errstate(all="ignore")
     def on_block(block: Block) -> list[Array]:
-        x = dense(block.x) - shift
+        x = dense(block.x) - shift if is_far else dense(block.x)
         scaled, ones = weighted(block, x), namespace(x).ones_like(x[:, 0])
         weight = len(block) if block.w is None else float(block.w.sum())
-        return [double(scaled.T @ x), double(ones @ scaled), weight]
+        products, totals = double(scaled.T @ x), double(ones @ scaled)
+        # Unlike infinity, NaN passes through later sums in silence.
+        poison = 0 * products.diagonal().sum()
+        return [products + poison, totals + poison, weight]
 
     scatter, total, weight = rows.sum(on_block, width=rows.n_inputs, stage="Summing rows")
     scatter -= total[:, None] * (total / weight)
@@ -165,32 +176,3 @@ def _spread(rows: Rows, mean: Array, axes: Array) -> Array:
 
     work = 2 * axes.shape[1] * rows.n_inputs
     return rows.reduce(task, operator.add, block_rows=size, work_per_row=work, stage="Aligning")
-
-
-def _centring(block: Block) -> tuple[Array, Array, Callable[[Array], Array]]:
-    """The rows, near their mean if dense; the roots of their weights; and C, which centres.
-
-    The scatter matrix is xᵀ Cᵀ C x, for columns that C is given.
-    """
-    weights = np.ones(len(block)) if block.w is None else block.w
-    shares, roots = weights / weights.sum(), np.sqrt(weights)[:, None]
-    return centred(block.x, shares @ block.x), roots, lambda z: roots * (z - shares @ z)
-
-
-def _by_pairs(block: Block, count: int) -> Array:
-    """With few rows, the axes are sums of them, found from the products of their pairs."""
-    x, roots, centre = _centring(block)
-    return x.T @ (roots * _leading(centre(centre(dense(x @ x.T)).T), count)[1])
-
-
-def _by_lanczos(block: Block, count: int, tol: float, rng: np.random.Generator) -> Array | None:
-    """Where variances are close, rounds on single vectors that recall the others take far fewer."""
-    x, roots, centre = _centring(block)
-    across, width = x.T, x.shape[1]
-    scatter = LinearOperator(
-        (width, width), lambda v: across @ (roots * centre(x @ v.reshape(-1, 1))), dtype=float
-    )
-    try:
-        return eigsh(scatter, count, v0=rng.standard_normal(width), tol=tol / 10)[1]
-    except ArpackError:
-        return None
