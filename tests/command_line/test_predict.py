@@ -25,7 +25,8 @@ def test_a_fuzzy_model_shows_its_rules(run):
     assert predicted["rule"].tolist() == [each.rule.number for each in model.explain(data.X)]
     assert "petal" in predicted["because"][0]
     for row, because in zip(data.X.to_pylist(), predicted["because"], strict=True):
-        assert set(because.split(" and ")) <= {f"{name} is {x:g}" for name, x in row.items()}
+        facts = {f"{name} is {x:g}" for name, x in row.items()}
+        assert set(because.split(" and ")) <= facts or because == "no value stands out"
 
 
 def test_predictions_line_up_with_rows(run, table, fitted):

@@ -101,7 +101,7 @@ def _rules(model: Any, data: Dataset) -> dict[str, Any]:
             numbers.append(found.rule.number)
             telling = [reason.column for reason in found.reasons if reason.evidence > 0]
             facts = (f"{name} is {_worded(cells[name][row].as_py())}" for name in telling)
-            reasons.append(" and ".join(facts))
+            reasons.append(" and ".join(facts) or "no value stands out")
     return {"rule": numbers, "because": reasons}
 
 
