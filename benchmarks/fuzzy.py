@@ -3,10 +3,12 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks import data, harness, optimisers
-from elmwood import NeuroFuzzyClassifier
+from elmwood import NetworkClassifier, NetworkRegressor, NeuroFuzzyClassifier
 
 PAPER = {"init": "clusters", "loss": "squared", "alpha": 0}
 
@@ -81,5 +83,36 @@ def solvers(options):
         )
 
 
+def skewed(_):
+    """Scores on one made-up problem, whose normal columns are given in other forms."""
+    rng = np.random.default_rng(7)
+    z = rng.normal(size=(6000, 10))
+    amounts = np.sin(1.5 * z[:, 0]) + z[:, 1] + 0.6 * z[:, 2] * z[:, 3] + rng.normal(0, 0.2, 6000)
+    forms = {
+        "normal": z,
+        "log-normal, sigma 2": np.exp(2 * z),
+        "log-normal, sigma 3": np.exp(3 * z),
+        "counts": rng.poisson(np.exp(2 * z + 2)),
+        "Cauchy": np.tan(np.pi * (ndtr(z) - 0.5)),
+        "0.3% of cells wild": np.where(rng.random(z.shape) < 0.003, 1e4, z),
+        "one wild training row": np.vstack([np.full(10, 1e6), z[1:]]),
+    }
+    models = {
+        "fuzzy": (NeuroFuzzyClassifier, amounts > 0),
+        "fuzzy, log_scales=False": (partial(NeuroFuzzyClassifier, log_scales=False), amounts > 0),
+        "network": (NetworkClassifier, amounts > 0),
+        "boosting": (HistGradientBoostingClassifier, amounts > 0),
+        "network R²": (NetworkRegressor, amounts),
+        "boosting R²": (HistGradientBoostingRegressor, amounts),
+    }
+    harness.print_header("columns", *models)
+    for name, x in forms.items():
+        scores = (
+            make(random_state=0).fit(x[:2000], y[:2000]).score(x[2000:], y[2000:])
+            for make, y in models.values()
+        )
+        harness.print_row(name, *(f"{score:.3f}" for score in scores))
+
+
 def run(options):
-    harness.run_parts(options, defaults, highfis, pruned, solvers)
+    harness.run_parts(options, defaults, highfis, pruned, solvers, skewed)

@@ -11,7 +11,7 @@ from elmwood._blocks.rows import Block, Rows
 from elmwood._descent import Result, Vector
 from elmwood._descent.log_scales import NO_LOG_SCALES
 from elmwood._fuzzy.clusters import clustered
-from elmwood._fuzzy.hedges import learn_hedges, revised_hedges
+from elmwood._fuzzy.hedges import learn_hedges, revised_hedges, starting_powers
 from elmwood._fuzzy.pruning import prune, without_idle_columns
 from elmwood._fuzzy.sample import in_fixed_order, sample_of_every_class
 from elmwood._fuzzy.scales import choose_log_scales
@@ -21,7 +21,7 @@ from elmwood._fuzzy.training import Draft, Problem, train
 from elmwood._inputs.encoder import Encoder
 
 _LEAST_SAMPLED = 64
-_LEAST_REHEARSED, _REHEARSED_CELLS = 2**14, 2**24
+_FIRST_REHEARSED, _GROWTH, _REHEARSED_CELLS = 2**14, 4, 2**27
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,12 @@ def outline(rows: Rows, encoder: Encoder, settings: Settings, rng: np.random.Gen
         return space, *_posed(rows, encoded, space, settings)
 
     def drafted(space: Space, sample: Block, problem: Problem, hedges: Array) -> Draft:
-        # Hedges of at most 1 would widen the rules too far, and a mean of 1 sharpen them too far.
-        powers, loss, wide = hedges[space.groups], settings.loss, settings.wide
-        powers = powers / np.sqrt(powers.mean()) if wide and len(space) else 1.0
-
         def start(block: Block, counts: Array) -> Draft:
-            k = space.n_numbers
-            rules = clustered(block, k, counts, rng, loss=loss, wide=wide, hedges=powers)
+            k, wide = space.n_numbers, settings.wide
+            powers = starting_powers(hedges, counts)[space.groups] if wide and len(space) else 1.0
+            # Powers of at most 1 would widen the rules too far, and a mean of 1 sharpen them.
+            powers = powers / np.sqrt(np.mean(powers))
+            rules = clustered(block, k, counts, rng, loss=settings.loss, wide=wide, hedges=powers)
             return Draft(rules, rules)
 
         if settings.counts is None:
@@ -121,16 +120,18 @@ def _posed(rows: Rows, encoded: Block, space: Space, settings: Settings) -> tupl
 def _rehearsed(
     rows: Rows, space: Space, draft: Draft, settings: Settings, rng: np.random.Generator
 ) -> Draft:
-    """Early steps need only a rough gradient, so on a large table they are taken on a sample."""
-    size = min(rows.n_rows // 8, _REHEARSED_CELLS // (rows.n_inputs + rows.n_outputs))
-    if size < _LEAST_REHEARSED:
-        return draft
-    sample = rows.sample(size, rng)
-    # The rules of a class that the sample hardly has would be unlearnt.
-    if sample.t.sum(axis=0).min() < _LEAST_SAMPLED:
-        return draft
-    _, problem = _posed(rows, sample, space, settings)
-    return train(problem, draft, max_iter=settings.max_iter, tol=settings.tol)[0]
+    """Early steps need only a rough gradient, so on a large table they are taken on samples."""
+    cells = space.width + rows.n_outputs
+    most, size = min(rows.n_rows // 3, _REHEARSED_CELLS // cells), _FIRST_REHEARSED
+    order = rows.shuffled(most, rng) if most >= size else ()
+    while size <= len(order):
+        sample = space.expanded(rows.subset(np.sort(order[:size])))
+        # The rules of a class that the sample hardly has would be unlearnt.
+        if sample.read().t.sum(axis=0).min() >= _LEAST_SAMPLED:
+            problem = Problem(sample, space.groups, settings.loss, settings.alpha)
+            draft, _ = train(problem, draft, max_iter=settings.max_iter, tol=settings.tol)
+        size *= _GROWTH
+    return draft
 
 
 def _refuse_missing_rules(draft: Draft, counts: Array, labels: Sequence[object]) -> None:
@@ -146,7 +147,7 @@ def _refuse_missing_rules(draft: Draft, counts: Array, labels: Sequence[object])
 
 def finish(rows: Rows, space: Space, draft: Draft, settings: Settings) -> tuple[Draft, Result]:
     """Train on all the rows."""
-    problem = Problem(space.expanded(rows).cached(), space.groups, settings.loss, settings.alpha)
+    problem = Problem(space.expanded(rows), space.groups, settings.loss, settings.alpha)
     solver, most, done = settings.solver, settings.max_iter, count(1)
 
     def report(_: Vector, loss: float) -> None:

@@ -10,6 +10,7 @@ from elmwood._fuzzy.space import sum_by_group
 from elmwood._fuzzy.training import Draft, Problem
 
 _PULL, _ITERATIONS = 15.0, 10
+_TRUST = 0.5
 
 
 def learn_hedges(problem: Problem, rules: Gaussians) -> Array:
@@ -30,15 +31,20 @@ def learn_hedges(problem: Problem, rules: Gaussians) -> Array:
     return np.exp(w - w.max(initial=-np.inf))
 
 
-def revised_hedges(hedges: Array, draft: Draft, groups: Array) -> Array:
-    """`hedges`, times the powers to which training has raised each column's memberships since.
+def starting_powers(hedges: Array, counts: Array) -> Array:
+    """For `counts` rules in each class.
 
-    One rule a class cannot see columns that matter only together. Several trained ones can.
+    One rule a class cannot see columns that matter only together, so several trust its hedges less.
     """
+    return hedges if counts.max() == 1 else hedges**_TRUST
+
+
+def revised_hedges(hedges: Array, draft: Draft, groups: Array) -> Array:
+    """Where training has taken each column's starting power, if a class has several rules."""
     if not draft.is_trained or np.bincount(draft.rules.classes).max() == 1:
         return hedges
     now, before = (
         sum_by_group(each.precisions.sum(axis=0), groups) for each in (draft.rules, draft.anchor)
     )
-    powers = hedges * now / before
+    powers = hedges**_TRUST * now / before
     return powers / powers.max()

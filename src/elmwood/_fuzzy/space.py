@@ -1,5 +1,6 @@
 """The features that rules speak of, and the expansion that makes firing a matrix product."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
@@ -57,6 +58,11 @@ class Space:
         """Numbers come first, and then 0/1 marks."""
         return int(self.is_number.sum())
 
+    @property
+    def width(self) -> int:
+        """Of an expanded row."""
+        return self.n_numbers + len(self) + 1
+
     @cached_property
     def groups(self) -> Array:
         """Each feature's column, numbered from 0 among the columns in use."""
@@ -64,31 +70,54 @@ class Space:
 
     def expand(self, x: Array, farthest: float | None = None) -> Array:
         """[z² of the numbers, z, 1] for each row."""
-        d, k = len(self), self.n_numbers
-        x = dense(x if d == x.shape[1] else x[:, self.features])
-        expanded = empty_columns(x.shape[0], k + d + 1, x)
-        xp, z = namespace(x), expanded[:, k:-1]
+        x = dense(x if len(self) == x.shape[1] else x[:, self.features])
+        expanded = empty_columns(x.shape[0], self.width, x)
+        z = expanded[:, self.n_numbers : -1]
         if len(self.logs):
             z[...] = x
             self.logs.apply(x := z)
-        xp.subtract(x, like(self.shift, x), out=z)
+        namespace(x).subtract(x, like(self.shift, x), out=z)
         z *= like(self.stretch, x)
         if farthest is not None:
             clip(z, -farthest, farthest)
-        xp.multiply(z[:, :k], z[:, :k], out=expanded[:, :k])
-        expanded[:, -1] = 1
-        return expanded
+        return self._completed(expanded)
 
     def expanded_block(self, block: Block) -> Block:
         return Block(self.expand(block.x, _FARTHEST), np.asfortranarray(block.t), block.w)
 
     def expanded(self, rows: Rows) -> Rows:
-        """The rows as training reads them."""
+        """The rows as training reads them. Memory holds them if it can, or else their z alone."""
 
-        def source(index: Index, dtype: str) -> Block:
-            return self.expanded_block(rows.source(index, dtype))
+        def inner(block: Block) -> Block:
+            block = self.expanded_block(block)
+            return replace(block, x=block.x[:, self.n_numbers : -1].copy("F"))
 
-        return replace(rows, source=source, n_inputs=self.n_numbers + len(self) + 1)
+        def outer(block: Block) -> Block:
+            expanded = empty_columns(len(block), self.width, block.x)
+            expanded[:, self.n_numbers : -1] = block.x
+            return replace(block, x=self._completed(expanded))
+
+        whole, half = (
+            _through(self.expanded_block, rows, self.width),
+            _through(inner, rows, len(self)),
+        )
+        if (held := whole.cached()) is not whole:
+            return held
+        return whole if (held := half.cached()) is half else _through(outer, held, self.width)
+
+    def _completed(self, expanded: Array) -> Array:
+        k = self.n_numbers
+        numbers = expanded[:, k : 2 * k]
+        namespace(expanded).multiply(numbers, numbers, out=expanded[:, :k])
+        expanded[:, -1] = 1
+        return expanded
+
+
+def _through(step: Callable[[Block], Block], rows: Rows, width: int) -> Rows:
+    def source(index: Index, dtype: str) -> Block:
+        return step(rows.source(index, dtype))
+
+    return replace(rows, source=source, n_inputs=width)
 
 
 def sum_by_group(values: Array, groups: Array) -> Array:
