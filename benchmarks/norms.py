@@ -1,15 +1,23 @@
 """Sparse and robust readouts: the lasso against scikit-learn's, outliers, and each norm's cost."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
-from sklearn.linear_model import HuberRegressor, Lasso, QuantileRegressor
+from sklearn.linear_model import (
+    ElasticNet,
+    HuberRegressor,
+    Lasso,
+    MultiTaskElasticNet,
+    QuantileRegressor,
+)
 
 import elmwood
 from benchmarks import data, harness
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
+from elmwood._blocks.sums import copy_inputs
 from elmwood._norms.misfit import Summed
 from elmwood._norms.newton import Limits, minimise
 from elmwood._norms.norms import Sparse
@@ -19,17 +27,19 @@ TABLES = ["concrete", "abalone", "california_housing"]
 # Objectives within this share of each other are equal.
 EQUAL = 1e-4
 SLOWEST = 5
+NODES = 100
+ROWS = (100, 10_000, 200_000)
+READOUTS = {
+    "ridge": {},
+    "loss 1": {"loss_norm": 1},
+    "Huber": {"loss_norm": "huber"},
+    "loss inf": {"loss_norm": "inf"},
+    "loss 0.5": {"loss_norm": 0.5},
+    "penalty 1": {"penalty_norm": 1},
+    "penalty 1 by node": {"penalty_norm": 1, "sparse_by": "node"},
+    "penalty 0": {"penalty_norm": 0},
+}
 regressor = partial(elmwood.ELMRegressor, random_state=0)
-
-
-@dataclass(frozen=True)
-class Given:
-    """A layer whose inputs are its outputs."""
-
-    size: int
-
-    def write(self, x, out):
-        out[...] = x
 
 
 def lasso_value(errors, beta, alpha):
@@ -49,9 +59,9 @@ def peer_seconds(makers, hidden, y, is_equal, most_seconds):
 
 def lasso_on(hidden, y, alpha):
     """Our readout alone, from the same H as the peers."""
+    given = SimpleNamespace(size=hidden.shape[1], write=copy_inputs)
     with serial_blas():
-        rows = Rows.of(Block(hidden, y[:, None]))
-        moments = moments_of(rows, Given(hidden.shape[1]))
+        moments = moments_of(Rows.of(Block(hidden, y[:, None])), given)
         misfit = Summed.of(moments, np.ones(1), fit_intercept=True)
         return minimise(misfit, Sparse(), alpha, misfit.origin(), Limits(1e-6, 200))
 
@@ -92,31 +102,108 @@ def lasso(options):
             lasso_row(name, table, n_nodes, share)
 
 
-def robust(options):
-    """Seconds on 200 nodes, and the peer's objective over ours. Its H is made outside its time."""
-    harness.print_header("set", "loss", "elmwood", "scikit-learn", "its objective / ours")
-    for name in data.names(options, TABLES[:1]):
-        table = data.load(options, name).standardised()
-        x, y = table.x_train, table.y_train
-        layer = elmwood.HiddenLayer(200, random_state=0).fit(x)
-        hidden = layer.transform(x)
-        ours = regressor(init=layer, loss_norm=1, penalty_norm=1, alpha=1)
-        peer = QuantileRegressor(alpha=0.5 / len(y), solver="highs-ipm")
-        fits = partial(ours.fit, x, y), partial(peer.fit, hidden, y)
-        times = [harness.best_time(fit, 3, 0.3)[0] for fit in fits]
-        fitted = (ours.predict(x), ours.beta_), (peer.predict(hidden), peer.coef_)
-        mine, theirs = (np.abs(fit - y).sum() + np.abs(beta).sum() for fit, beta in fitted)
-        harness.print_row(name, "1, against QuantileRegressor", *times, f"{theirs / mine:.6f}")
-        # HuberRegressor fits its own scale, and minimises our objective over that scale.
-        peer = HuberRegressor(alpha=0.1, max_iter=3000)
-        their_time, _ = harness.best_time(partial(peer.fit, hidden, y), 3, 0.3)
-        threshold, alpha = peer.epsilon * peer.scale_, peer.alpha * peer.scale_
-        ours = regressor(init=layer, loss_norm="huber", huber_threshold=threshold, alpha=alpha)
-        our_time, _ = harness.best_time(partial(ours.fit, x, y), 3, 0.3)
-        fitted = (ours.predict(x), ours.beta_), (peer.predict(hidden), peer.coef_)
-        mine, theirs = (huber_value(fit - y, beta, threshold, alpha) for fit, beta in fitted)
-        cells = our_time, their_time, f"{theirs / mine:.6f}"
-        harness.print_row(name, "Huber, against HuberRegressor", *cells)
+def waves(n_rows, n_outputs):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n_rows, 8))
+    y = np.sin(x @ rng.normal(size=(8, n_outputs)) / 3) + 0.1 * rng.standard_t(
+        3, (n_rows, n_outputs)
+    )
+    return x, y if n_outputs > 1 else y[:, 0]
+
+
+def against_descent(layer, x, y, make, l1_ratio, **settings):
+    """At a hundredth of the weight that keeps no node. The peer stops once it is equal."""
+    making, hidden = harness.best_time(partial(layer.transform, x), 9, 0.1)
+    hidden = np.asfortranarray(hidden, float)
+    slope = np.linalg.norm((hidden.T @ (y - y.mean(axis=0))).reshape(NODES, -1), axis=1).max() / 50
+    ours = regressor(init=layer, alpha=slope / l1_ratio, l1_ratio=l1_ratio, **settings)
+    seconds, _ = harness.best_time(partial(ours.fit, x, y), 9, 0.2)
+
+    def value(errors, beta):
+        sizes = np.linalg.norm(beta.reshape(len(beta), -1), axis=1)
+        return np.square(errors).sum() + slope * sizes @ (1 + (1 / l1_ratio - 1) * sizes)
+
+    goal = (1 + EQUAL) * value(ours.predict(x) - y, ours.beta_)
+    # scikit-learn halves its squared terms, and averages over the rows.
+    strength = slope / len(y) * (1 / l1_ratio - 0.5)
+    peer = partial(make, strength, l1_ratio=slope / (2 * len(y)) / strength, tol=0)
+    theirs, word = peer_seconds(
+        [partial(peer, max_iter=2**k) for k in range(3, 20)],
+        hidden,
+        y,
+        lambda fit: value(fit.predict(hidden) - y, fit.coef_.T) <= goal,
+        SLOWEST * seconds,
+    )
+    return f"{1000 * seconds:.3g}, {word}{(making + theirs) / seconds:.1f}×"
+
+
+def against_huber(layer, x, y):
+    """HuberRegressor fits its own scale, and minimises our objective over that scale."""
+    peer = HuberRegressor(alpha=0.1)
+    theirs, _ = harness.best_time(lambda: peer.fit(layer.transform(x), y), 3, 0.2)
+    threshold, alpha = peer.epsilon * peer.scale_, peer.alpha * peer.scale_
+    ours = regressor(init=layer, loss_norm="huber", huber_threshold=threshold, alpha=alpha)
+    seconds, _ = harness.best_time(partial(ours.fit, x, y), 9, 0.2)
+    fits = (ours.predict(x), ours.beta_), (peer.predict(layer.transform(x)), peer.coef_)
+    mine, other = (huber_value(fit - y, beta, threshold, alpha) for fit, beta in fits)
+    return compared(seconds, theirs, other / mine)
+
+
+def against_quantiles(layer, x, y):
+    ours = regressor(init=layer, loss_norm=1, penalty_norm=1, alpha=1)
+    seconds, _ = harness.best_time(partial(ours.fit, x, y), 9, 0.2)
+    if len(y) > 10_000:
+        return f"{1000 * seconds:.0f}, peer not run"
+    peer = QuantileRegressor(alpha=0.5 / len(y), solver="highs-ipm")
+    theirs, _ = harness.best_time(lambda: peer.fit(layer.transform(x), y), 3, 0.2)
+    fits = (ours.predict(x), ours.beta_), (peer.predict(layer.transform(x)), peer.coef_)
+    mine, other = (np.abs(fit - y).sum() + np.abs(beta).sum() for fit, beta in fits)
+    return compared(seconds, theirs, other / mine)
+
+
+def compared(seconds, theirs, objectives):
+    """The peer's time is a lower bound if it stopped short, and void if it did better."""
+    word = "over " if objectives > 1 + EQUAL else "" if objectives > 1 - EQUAL else "UNEQUAL "
+    return f"{1000 * seconds:.3g}, {word}{theirs / seconds:.1f}×"
+
+
+def sizes(options):
+    """Milliseconds of a whole fit, and the time of H and the peer over that."""
+    net = partial(ElasticNet, precompute=True, selection="random", random_state=0)
+    tasks = partial(MultiTaskElasticNet, selection="random", random_state=0)
+    descent = partial(against_descent, make=net, l1_ratio=1, penalty_norm=1)
+    peers = {
+        "lasso": (1, descent),
+        "elastic net": (1, partial(descent, l1_ratio=0.5, penalty_norm="elastic_net")),
+        "by node, 5 outputs": (5, partial(descent, make=tasks, sparse_by="node")),
+        "Huber": (1, against_huber),
+        "loss 1, penalty 1": (1, against_quantiles),
+    }
+    harness.print_header("readout", *(f"{n_rows:,} rows" for n_rows in ROWS))
+    layer = elmwood.HiddenLayer(NODES, random_state=0).fit(waves(1000, 1)[0])
+    for name, (n_outputs, compare) in peers.items():
+        harness.print_row(name, *(compare(layer, *waves(n_rows, n_outputs)) for n_rows in ROWS))
+
+
+def growth(options):
+    """Milliseconds of a whole fit with a chosen alpha, as the rows grow."""
+    harness.print_header("readout", *(f"{n_rows:,} rows" for n_rows in ROWS))
+    for name, settings in READOUTS.items():
+        fits = (partial(regressor(NODES, **settings).fit, *waves(n_rows, 1)) for n_rows in ROWS)
+        harness.print_row(name, *(1000 * harness.best_time(fit, 3, 0.1)[0] for fit in fits))
+
+
+def outputs(options):
+    """Accuracy and seconds on 2,000 rows of letter's 26 classes, and seconds for 26 values."""
+    harness.print_header("readout", "200 nodes", "grown nodes", "26 values, 200 nodes")
+    table = data.load(options, "letter")
+    table = replace(table, x_train=table.x_train[:2000], y_train=table.y_train[:2000])
+    for name, settings in READOUTS.items():
+        make = partial(elmwood.ELMClassifier, random_state=0, **settings)
+        results = (harness.measure(partial(make, n), table, 2, 0.3) for n in (200, "auto"))
+        cells = [f"{r.score:.3f}, {r.seconds:.2f} s" for r in results]
+        fit = partial(regressor(200, **settings).fit, *waves(2000, 26))
+        harness.print_row(name, *cells, f"{harness.best_time(fit, 2, 0.3)[0]:.2f} s")
 
 
 def huber_value(errors, beta, threshold, alpha):
@@ -150,11 +237,7 @@ def sinc(options):
 def defaults(options):
     """Test score, nodes and seconds with all else at its default. Outliers reach 20 deviations."""
     readouts = {
-        "ridge": {},
-        "penalty 1": {"penalty_norm": 1},
-        "penalty 0": {"penalty_norm": 0},
-        "loss 1": {"loss_norm": 1},
-        "Huber": {"loss_norm": "huber"},
+        name: READOUTS[name] for name in ("ridge", "penalty 1", "penalty 0", "loss 1", "Huber")
     }
     harness.print_header("set", *readouts)
     for name in data.names(options, TABLES):
@@ -167,4 +250,4 @@ def defaults(options):
 
 
 def run(options):
-    harness.run_parts(options, lasso, robust, sinc, defaults)
+    harness.run_parts(options, lasso, sizes, growth, outputs, sinc, defaults)

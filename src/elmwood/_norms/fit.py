@@ -1,9 +1,8 @@
 """The readout for a general objective: what to solve it from, with which alpha, on which nodes."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -34,6 +33,8 @@ _HUBER_THRESHOLD = 1.345
 _PLAIN = Powers(1.0, 1.0)
 # Up to this many rows for each node, ridge is no guide to how much a readout overfits.
 _CROWDED = 3
+# The tolerance of a fit that only measures errors.
+_ROUGH = 1e-3
 # A sparse penalty shrinks the weights that it keeps less than ridge does. So it is matched to a
 # ridge that charges each weight at least this share of the noise's variance, within a limit.
 _LEAST_PRICE = 0.75
@@ -108,36 +109,23 @@ class _Fit:
         self.scales, self.penalty = scales / self.unit, self.penalty.in_unit(self.unit)
         if isinstance(self.loss, Huber):
             self.loss = replace(self.loss, threshold=self._threshold(self.loss.threshold))
+        log_factor = self.objective.log_factor(self.unit)
+        self.log_alpha = math.log(request.alpha) + log_factor if request.alpha else -math.inf
+        self.is_searched = self.objective.powers != _PLAIN and bool(request.alpha)
+        self.weight = safe_exp(self.log_alpha) if request.alpha else 0.0
+        if request.alpha is None or self.is_searched:
+            self.weight = self._chosen_weight()
 
     def run(self) -> Fitted:
-        request, powers = self.request, self.objective.powers
-        is_searched = powers != _PLAIN and bool(request.alpha)
-        weight = self._chosen_weight() if request.alpha is None or is_searched else 0.0
-        log_factor = self.objective.log_factor(self.unit)
-        log_alpha = math.log(request.alpha) + log_factor if request.alpha else -math.inf
-
-        if request.alpha and not is_searched:
-            weight = safe_exp(log_alpha)
-
-        def solve(problem: Problem, start: Array) -> Outcome:
-            if is_searched:
-                curve = Curve(problem, powers, log_alpha, start)
-                return curve.least(safe_log(weight), self.objective.is_convex)
-            return problem.solve(weight, start)
-
-        if self.is_summed:
-            problem, outcome = self._from_moments(solve)
-        else:
-            problem = self._from_rows(0.0 if is_searched else weight)
-            outcome = solve(problem, self._start(problem.misfit))
-        alpha = request.alpha
+        problem, outcome = self._from_moments() if self.is_summed else self._from_rows()
+        alpha = self.request.alpha
         if alpha is None:
-            rate = powers.log_rate(*problem.totals(outcome.point))
-            alpha = safe_exp(safe_log(weight) - rate - log_factor)
+            rate = self.objective.powers.log_rate(*problem.totals(outcome.point))
+            alpha = safe_exp(safe_log(self.weight) - rate - self.objective.log_factor(self.unit))
         beta, intercept = (part / self.scales for part in problem.misfit.readout(outcome.point))
         nodes = _used_nodes(self.layer, beta)
         machine = Machine(self.layer.take(nodes), beta[nodes], intercept)
-        left_out = self._left_out(problem.misfit, machine, nodes, alpha)
+        left_out = self._left_out(problem, outcome.point, machine, nodes)
         solution = Solution(
             machine.beta, intercept, alpha, self.dtype, outcome.method, None, left_out
         )
@@ -145,6 +133,12 @@ class _Fit:
         if isinstance(self.loss, Huber):
             threshold = self.loss.threshold * self.unit / self.stretch
         return Fitted(machine.layer, solution, outcome.n_steps, outcome.has_converged, threshold)
+
+    def _solve(self, problem: Problem, start: Array) -> Outcome:
+        if self.is_searched:
+            curve = Curve(problem, self.objective.powers, self.log_alpha, start)
+            return curve.least(safe_log(self.weight), self.objective.is_convex)
+        return problem.solve(self.weight, start)
 
     @cached_property
     def _targets(self) -> Targets:
@@ -228,7 +222,7 @@ class _Fit:
         self.moments = None if guide else moments
         return weight
 
-    def _from_moments(self, solve: Callable[[Problem, Array], Outcome]) -> tuple[Problem, Outcome]:
+    def _from_moments(self) -> tuple[Problem, Outcome]:
         """Float32 sums are tried first where they save time, and kept if they lose nothing."""
         request, rows = self.request, self.rows
         is_worth_trying = (
@@ -243,52 +237,53 @@ class _Fit:
             moments = self.moments or moments_of(attempt, attempt.backend.put(self.layer))
             misfit = Summed.of(moments, self.scales, request.fit_intercept)
             problem = Problem(misfit, self.penalty, request.limits)
-            outcome = solve(problem, misfit.origin() if start is None else start)
+            outcome = self._solve(problem, misfit.origin() if start is None else start)
             self.dtype, start = attempt.backend.dtype, outcome.point
             if attempt is rows or _is_resolved(misfit, outcome, moments.rounding):
                 break
         return problem, outcome
 
-    def _from_rows(self, weight: float) -> Problem:
+    def _from_rows(self) -> tuple[Problem, Outcome]:
         weights = self._targets.weights
         weights = np.ones_like(weights) if isinstance(self.loss, Largest) else weights
         design = design_of(self.rows, self.layer, self.request.fit_intercept)
-        design = design.rotated(weight / weights.mean()) if is_squared(self.penalty) else design
+        if is_squared(self.penalty):
+            design = design.rotated(0.0 if self.is_searched else self.weight / weights.mean())
         level = self._targets.middle * self.scales * self.request.fit_intercept
         spread = self._targets.spread * self.scales
         targets = self._targets.values * self.scales
         is_pair = self.request.are_classes and self.rows.n_outputs == 2
         is_mirrored = is_pair and self.request.fit_intercept and (targets.sum(axis=1) == 1).all()
         misfit = Rowwise(design, targets, weights, self.loss, level, spread, is_mirrored)
-        return Problem(misfit, self.penalty, self.request.limits)
-
-    def _start(self, misfit: Misfit) -> Array:
-        if self._is_steep and isinstance(misfit, Rowwise):
-            return misfit.point(self._pilot.beta, self._pilot.intercept) * self.scales
-        return misfit.origin()
+        problem, start = Problem(misfit, self.penalty, self.request.limits), misfit.origin()
+        if self._is_steep:
+            start = misfit.point(self._pilot.beta, self._pilot.intercept) * self.scales
+        return problem, self._solve(problem, start)
 
     def _left_out(
-        self, misfit: Misfit, machine: Machine, nodes: Array, alpha: float
+        self, problem: Problem, point: Array, machine: Machine, nodes: Array
     ) -> ByLeverage | ByFolds | AsUnderRidge:
-        are_few = self.penalty.is_sparse and len(nodes) < self.rows.n_rows
+        misfit, are_few = problem.misfit, self.penalty.is_sparse and len(nodes) < self.rows.n_rows
         if isinstance(misfit, Summed) and are_few:
             gram = square(misfit.hessian, nodes) / 2
             return ByLeverage(self.rows, machine, gram, misfit.centre[nodes])
         is_crowded = 1 < self.rows.n_rows <= _CROWDED * self.layer.size
         if is_crowded and not self.request.are_classes:
-            objective, scales = self.objective, self.scales * self.unit
-            if isinstance(self.loss, Huber):
-                loss = replace(self.loss, threshold=self.loss.threshold * self.unit)
-                objective = replace(objective, loss=loss)
-            request = replace(self.request, objective=objective, alpha=alpha, scales=scales)
-
-            def refit(rows: Rows) -> Machine:
-                fitted = fit_norms(rows, self.layer, request, self.rng)
-                return Machine(fitted.layer, fitted.solution.beta, fitted.solution.intercept)
-
-            return ByFolds(self.rows, refit)
+            return ByFolds(self.rows, partial(self._refit, problem, point))
         ridge = Ridge(self.request.ridge, self.request.fit_intercept)
         return AsUnderRidge(self.rows, machine, ridge, self._has_outliers)
+
+    def _refit(self, problem: Problem, start: Array, chosen: Array) -> Machine:
+        """On some of the rows, roughly."""
+        limits = replace(problem.limits, tolerance=max(problem.limits.tolerance, _ROUGH))
+        with serial_blas(), np.errstate(all="ignore"):
+            if isinstance(problem.misfit, Rowwise):
+                misfit: Misfit = problem.misfit.subset(chosen)
+            else:
+                moments = moments_of(self.rows.subset(chosen), self.rows.backend.put(self.layer))
+                misfit = Summed.of(moments, self.scales, self.request.fit_intercept)
+            point = self._solve(Problem(misfit, self.penalty, limits), start).point
+        return Machine(self.layer, *(part / self.scales for part in misfit.readout(point)))
 
 
 def _is_resolved(misfit: Summed, outcome: Outcome, rounding: float) -> bool:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import solve_cholesky, solve_lower, squared_norms
+from elmwood._arrays.linalg import solve_lower, squared_norms
 from elmwood._norms.lasso import lasso
-from elmwood._norms.quadratic import Quadratic, damped_factor, square
+from elmwood._norms.quadratic import Quadratic, damped_factor, solved, square
 
 _MOST_STEPS = 100
 _FIRST_BATCH = 16
@@ -53,7 +53,7 @@ def _ridge(loss: Quadratic, variances: Array, slopes: Array) -> _Ridge:
     nodes, beta, factors = np.flatnonzero(variances), np.zeros_like(loss.pulls), []
     for gram, own in loss.parts() if len(nodes) else ():
         factors.append(damped_factor(square(gram, nodes), 1 / variances[nodes]))
-        beta[nodes, own] = solve_cholesky(factors[-1], loss.pulls[nodes, own])
+        beta[nodes, own] = solved(factors[-1], loss.pulls[nodes, own])
     value = (slopes[nodes] ** 2 @ variances[nodes] - np.vdot(loss.pulls, beta)) / 2
     return _Ridge(variances, nodes, factors, beta, float(value))
 

@@ -119,7 +119,7 @@ class Summed(Misfit):
         rest = np.sqrt(np.maximum(self.totals - np.square(explained).sum(axis=0), 0))
         rows, weights = np.zeros((rank + 1, len(order) + 1)), np.ones((rank + 1, 1))
         rows[:rank, order] = root
-        design = Design(rows.__getitem__, *rows.shape, self.centre, is_held=True)
+        design = Design(rows.__getitem__, rank + 1, len(order) + 1, self.centre, is_held=True)
         targets, spread = np.vstack([explained, rest]), np.sqrt(self.totals / (rank + 1))
         return Rowwise(design, targets, weights, self.loss, 0 * self.level, spread)
 

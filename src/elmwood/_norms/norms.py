@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import solve_cholesky, squared_norms
+from elmwood._arrays.linalg import squared_norms
 from elmwood._norms.group_lasso import group_lasso
 from elmwood._norms.lasso import lasso
-from elmwood._norms.quadratic import Quadratic, damped_factor, square
+from elmwood._norms.quadratic import Quadratic, damped_factor, solved, square
 from elmwood._norms.smoothing import (
     Barrier,
     HighPower,
@@ -271,5 +271,5 @@ class _Exact(LocalPenalty):
             if own[free := np.flatnonzero(np.isfinite(own))].any():
                 change[:, k] = lasso(gram, pull, beta[:, k], own) - beta[:, k]
             elif len(free):
-                change[free, k] = solve_cholesky(damped_factor(square(gram, free)), pull[free])
+                change[free, k] = solved(damped_factor(square(gram, free)), pull[free])
         return change

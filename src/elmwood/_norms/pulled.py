@@ -6,9 +6,8 @@ It is factorised over the nodes, or over the rows if they are clearly fewer.
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import solve_cholesky
 from elmwood._norms.misfit import Rowwise
-from elmwood._norms.quadratic import damped_factor
+from elmwood._norms.quadratic import damped_factor, solved
 
 # Over the rows, the offset needs some stiffness too. This share of the rows' slows it little.
 _ON_OFFSET = 1e-3
@@ -40,4 +39,4 @@ class Pulled:
 
     def _solved(self, right: Array) -> Array:
         parts = np.hsplit(right, len(self.factors))
-        return np.hstack(list(map(solve_cholesky, self.factors, parts)))
+        return np.hstack(list(map(solved, self.factors, parts)))

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import solve_cholesky
-from elmwood._norms.quadratic import Quadratic, damped_factor
+from elmwood._norms.quadratic import Quadratic, damped_factor, solved
 
 _SHARPENING = 0.15
 _MOST_DUAL = 1 - 1e-6
@@ -82,7 +81,7 @@ class Smoothing(LocalPenalty):
             if model.coupling is not None:
                 hessian = gram - np.outer(weight * model.coupling[:, k], model.coupling[:, k])
             factor = damped_factor(hessian, weight * model.curvature[:, k])
-            change[:, own] = solve_cholesky(factor, change[:, own])
+            change[:, own] = solved(factor, change[:, own])
         return change
 
     @abstractmethod

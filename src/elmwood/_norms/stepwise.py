@@ -32,7 +32,7 @@ def stepwise(gram: Array, pulls: Array, kept: Array, order: float, weight: float
         if not is_forced:
             _hopes(gram, pulls, beta, places, pivots, order, weight, hopes)
         for _ in range(1 if is_forced else min(_TRIED, size)):
-            tried = kept[turn] if is_forced else hopes.argmax()
+            tried = int(kept[turn] if is_forced else hopes.argmax())
             hopes[tried], is_new = -np.inf, places[tried] < 0
             for i in range(count):
                 half[i] = gram[tried, nodes[i]] if is_new else nodes[i] == tried
@@ -89,7 +89,7 @@ def _rise(
     beta: Array, nodes: Array, shifts: Array, ratios: Array, node: int, order: float
 ) -> float:
     """Of the whole penalty, since a flip also moves the other weights."""
-    rise = _cost(dot(ratios, ratios), order)
+    rise: float = _cost(dot(ratios, ratios), order)
     for i, j in enumerate(nodes):
         before, after = 0.0, 0.0
         for k in range(len(beta)):

@@ -38,19 +38,22 @@ class ByLeverage:
 
 @dataclass(frozen=True)
 class ByFolds:
-    """Rows are really left out, a fold at a time, until there are enough of them."""
+    """Rows are really left out, a fold at a time, until there are enough of them.
+
+    `refit` takes the numbers of the rows that stay.
+    """
 
     rows: Rows
-    refit: Callable[[Rows], Machine]
+    refit: Callable[[Array], Machine]
 
     def __call__(self, most: int, rng: np.random.Generator) -> Block:
-        block = self.rows.sample(self.rows.n_rows, rng)
+        block = HOST.put(self.rows.source(slice(0, self.rows.n_rows), "float64"))
         folds = np.array_split(rng.permutation(len(block)), min(_FOLDS, len(block)))
         folds = folds[: -(-_ENOUGH_HELD // len(folds[0]))]
         scores = []
         for fold in folds:
-            rest = block[np.delete(np.arange(len(block)), fold)]
-            scores.append(HOST.put(self.refit(Rows.of(rest)))(block.x[fold]))
+            rest = np.delete(np.arange(len(block)), fold)
+            scores.append(HOST.put(self.refit(rest))(block.x[fold]))
         held = block[np.concatenate(folds)]
         return Unseen(np.vstack(scores), held.t, held.w, lambda: held.x)
 
