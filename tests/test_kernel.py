@@ -87,7 +87,11 @@ def test_float32_is_used_only_where_it_loses_nothing(kernel):
     assert plain(kernel).fit(x + 1e4, y).dtype_ == "float64"
 
 
-@pytest.mark.parametrize("solve", [exact.by_cholesky, exact.by_eigenvalues])
+def by_cholesky(kernel, rows, alpha, *others):
+    return exact.by_cholesky(exact.with_ridge(kernel, rows, alpha, HOST), rows, *others)
+
+
+@pytest.mark.parametrize("solve", [by_cholesky, exact.by_eigenvalues])
 def test_left_out_scores_are_those_of_refitting(solve):
     rows, kernel = Block(X[:30], Y[:30, None], WEIGHTS[:30] + 1), Kernel("rbf", 0.3)
     unseen = solve(kernel, rows, 0.05, True, HOST, 4).unseen
@@ -232,7 +236,7 @@ def test_a_patch_gives_the_left_out_scores_and_the_likelihood(kernel, intercept)
     assert found.log_size == pytest.approx(expected, abs=1e-3)
     energy = Y[:30] @ np.linalg.solve(covariance, Y[:30])
     assert np.square(found.whitened).sum() == pytest.approx(energy, 1e-4)
-    unseen = exact.by_cholesky(kernel, rows, 0.05, intercept, HOST, 30).unseen
+    unseen = by_cholesky(kernel, rows, 0.05, intercept, HOST, 30).unseen
     np.testing.assert_allclose(found.left_out().x, unseen.x, 1e-6)
 
 
@@ -251,7 +255,8 @@ def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
     monkeypatch.setattr(iterative, "_STEP_COST", (0, 1))
     weights = np.random.default_rng(0).uniform(0.2, 3, 300)
     rows, kernel = Block(X, np.column_stack([Y, 0 * Y]), weights), Kernel("laplacian", 0.3)
-    found = iterative.by_conjugate_gradients(kernel, rows, 0.5, intercept, HOST, 40)
+    problem = (exact.with_ridge(kernel, rows, 0.5, HOST), rows, kernel, 0.5, intercept, 40)
+    found = iterative.by_conjugate_gradients(*problem)
     matrix = np.exp(-0.3 * cdist(X, X, "cityblock"))
     whole, part = (
         plain("laplacian", alpha=0.5, fit_intercept=intercept).fit(X[:n], rows.t[:n], weights[:n])
@@ -259,7 +264,8 @@ def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
     )
     np.testing.assert_allclose(matrix @ found.beta + found.intercept, whole.predict(X), atol=0.1)
     np.testing.assert_allclose(found.unseen.x, part.predict(X[260:]), atol=0.1)
-    assert iterative.by_conjugate_gradients(kernel, rows, 1e-4, intercept, HOST, 0) is None
+    monkeypatch.setattr(iterative, "_TOLERANCE", 1e-100)
+    assert iterative.by_conjugate_gradients(*problem) is None
 
 
 def test_landmarks_replace_the_exact_kernel_only_where_they_lose_nothing(monkeypatch):

@@ -41,12 +41,19 @@ def require_exact_room(n_rows: int, bytes_a_pair: int) -> None:
     )
 
 
-def by_cholesky(
-    kernel: Kernel, rows: Block, alpha: float, intercept: bool, backend: Backend, n_unseen: int
-) -> Exact | None:
-    """None unless the matrix is positive definite. It is held once, and factored in place."""
+def with_ridge(kernel: Kernel, rows: Block, alpha: float, backend: Backend) -> Array:
+    """The lower triangle of K + alpha / w."""
     require_exact_room(len(rows), np.dtype(backend.dtype).itemsize * (1 if backend.is_numpy else 2))
-    matrix = _with_ridge(kernel, rows, alpha, backend)
+    matrix = kernel.matrix(rows.x, backend)
+    diagonal = namespace(matrix).arange(len(rows), device=matrix.device)
+    matrix[diagonal, diagonal] += like(alpha / rows.weights(), matrix)
+    return matrix
+
+
+def by_cholesky(
+    matrix: Array, rows: Block, intercept: bool, backend: Backend, n_unseen: int
+) -> Exact | None:
+    """None unless the matrix is positive definite. It is factored in place."""
     if is_tensor(matrix):
         factor, failed = namespace(matrix).linalg.cholesky_ex(matrix)
     else:
@@ -69,7 +76,7 @@ def by_eigenvalues(
     """For a matrix that is singular or indefinite: its pseudoinverse."""
     require_exact_room(len(rows), 32)
     backend = replace(backend, dtype="float64")
-    matrix = _with_ridge(kernel, rows, alpha, backend)
+    matrix = with_ridge(kernel, rows, alpha, backend)
     xp = namespace(matrix)
     matrix = xp.tril(matrix)
     # Without weights in the matrix, a singular fit would treat all rows alike.
@@ -86,13 +93,6 @@ def by_eigenvalues(
         return vectors[last] ** 2 @ (1 / values)
 
     return _answer(rows, solved, inverse_diagonal, intercept, n_unseen, backend, "eigenvalues")
-
-
-def _with_ridge(kernel: Kernel, rows: Block, alpha: float, backend: Backend) -> Array:
-    matrix = kernel.matrix(rows.x, backend)
-    diagonal = namespace(matrix).arange(len(rows), device=matrix.device)
-    matrix[diagonal, diagonal] += like(alpha / rows.weights(), matrix)
-    return matrix
 
 
 def _right(rows: Block, model: Array) -> Array:

@@ -8,7 +8,14 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
-from elmwood._kernels.exact import by_cholesky, by_eigenvalues, least_alpha, require_exact_room
+from elmwood._kernels.exact import (
+    Exact,
+    by_cholesky,
+    by_eigenvalues,
+    least_alpha,
+    require_exact_room,
+    with_ridge,
+)
 from elmwood._kernels.iterative import by_conjugate_gradients
 from elmwood._kernels.kernel import RADIAL, Kernel
 from elmwood._kernels.landmarks import fit_landmarks
@@ -101,22 +108,29 @@ class _Job:
     def exact(self, block: Block, may_iterate: bool) -> Fitted:
         is_large, backend = len(block) >= _LARGE, self.rows.backend
         is_single = (self.request.any_precision and is_large) or backend.dtype == "float32"
-        attempts = [
-            (solve, replace(backend, dtype=dtype))
-            for dtype in ["float32"] * is_single + ["float64"]
-            if self.alpha >= least_alpha(self.kernel, block, dtype)
-            for solve in [by_conjugate_gradients] * may_iterate + [by_cholesky]
-        ]
-        problem = (self.kernel, block, self.alpha, self.wanted.fit_intercept)
+        kernel, alpha, intercept = self.kernel, self.alpha, self.wanted.fit_intercept
         n_unseen = self.request.n_unseen
+
+        def solved_in(dtype: str) -> Exact | None:
+            if alpha < least_alpha(kernel, block, dtype):
+                return None
+            where = replace(backend, dtype=dtype)
+            matrix, found = with_ridge(kernel, block, alpha, where), None
+            if may_iterate:
+                found = by_conjugate_gradients(matrix, block, kernel, alpha, intercept, n_unseen)
+            return found or by_cholesky(matrix, block, intercept, where, n_unseen)
+
         self.rows.progress("Solving", 0, 1)
         with nullcontext() if is_large else serial_blas():
-            answers = (solve(*problem, where, n_unseen) for solve, where in attempts)
-            found = next(filter(None, answers), None) or by_eigenvalues(*problem, backend, n_unseen)
+            found = (
+                (solved_in("float32") if is_single else None)
+                or solved_in("float64")
+                or by_eigenvalues(kernel, block, alpha, intercept, backend, n_unseen)
+            )
         self.rows.progress("Solving", 1, 1)
-        machine = Machine(self.kernel.layer(block.x, HOST), found.beta, found.intercept)
+        machine = Machine(kernel.layer(block.x, HOST), found.beta, found.intercept)
         return Fitted(
-            self.kernel, block.x, machine, self.alpha, found.dtype, found.method, True, found.unseen
+            kernel, block.x, machine, alpha, found.dtype, found.method, True, found.unseen
         )
 
     def by_landmarks(self, candidates: Block, n_unseen: int) -> Fitted:

@@ -63,8 +63,11 @@ def choose(
             for error, point in zip(errors, points, strict=True)
         ]
     best = int(np.argmin(list(map(operator.call, errors, points))))
+    point = points[best]
+    if wanted.alpha is None and len(stages) > 1:
+        point = _strengthened(errors[best], point, steps[1], gain)
     progress("Choosing the kernel", len(stages), len(stages))
-    return searches[best].settings(points[best])
+    return searches[best].settings(point)
 
 
 @dataclass(frozen=True)
@@ -105,3 +108,13 @@ def _descend(
                 break
         else:
             return point
+
+
+def _strengthened(
+    error: Callable[[_Point], float], point: _Point, step: float, gain: float
+) -> _Point:
+    """With many features, all weak ridges do alike on a patch. The strongest is safe and quick."""
+    limit = (1 + gain) * error(point)
+    while point[1] < _START[1] and error(there := (point[0], point[1] + step)) <= limit:
+        point = there
+    return point
