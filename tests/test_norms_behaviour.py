@@ -73,9 +73,13 @@ def test_nor_do_they_beside_strong_noise():
     assert sinc_error(fitted(x, y, loss_norm=1)) < sinc_error(fitted(x, y)) / 3
 
 
-@pytest.mark.parametrize("settings", [{}, {"penalty_norm": 1}], ids=str)
-def test_nor_do_outliers_of_any_size(settings):
-    assert sinc_error(fitted(*spoilt_sinc(1e8, 0.05), loss_norm=1, **settings)) < 0.02
+@pytest.mark.parametrize(
+    ("n_nodes", "loss_norm", "penalty_norm"),
+    [("auto", 1, 2), ("auto", 1, 1), ("auto", "huber", 2), (40, "huber", 2)],
+)
+def test_nor_do_outliers_of_any_size(n_nodes, loss_norm, penalty_norm):
+    norms = {"loss_norm": loss_norm, "penalty_norm": penalty_norm}
+    assert sinc_error(fitted(*spoilt_sinc(1e8, 0.05), n_nodes, **norms)) < 0.02
 
 
 def test_rare_signal_is_not_taken_for_outliers():

@@ -157,7 +157,9 @@ class Targets:
     def robust_pilot(self, layer: Layer, alpha: float | None) -> Pilot:
         """Rare values may be outliers or the signal, so both readings are tried."""
         plain = self.pilot(layer, self.as_given(), alpha)
-        if self.is_close(plain) or self.more_tamed(plain) is None:
+        # Outliers that are wild enough make every row's error wild, so that none stands out.
+        is_ruined = (plain.noise > _REACH * self.spread).any()
+        if not is_ruined and (self.is_close(plain) or self.more_tamed(plain) is None):
             return plain
         wary = self.pilot(layer, self.tamed(self.middle - self.values, self.spread), alpha)
         return self.reweighted(layer, min(plain, wary, key=self.misfit), alpha)

@@ -18,6 +18,7 @@ from elmwood._norms.splitting import SWEEPS_A_STEP, split
 
 # With less time than for this many sweeps, splitting would seldom finish before Newton's method.
 _FEWEST_SWEEPS = 100
+_WIDE = 500
 _WORST_ROWS_A_NODE = 4
 _ROUNDS = 6
 _NARROWING = 0.3
@@ -70,21 +71,22 @@ class Problem:
     def _most_sweeps(self) -> int:
         """As many as cost about the same as Newton's method, which cannot take a tied loss."""
         misfit, loss, penalty = self.misfit, self.misfit.loss, self.penalty
-        most = SWEEPS_A_STEP * self.limits.most_steps
-        if isinstance(loss, Concave) or loss.ties_outputs:
-            return 0 if isinstance(loss, Concave) else most
+        most, (width, n_outputs) = SWEEPS_A_STEP * self.limits.most_steps, misfit.origin().shape
+        if isinstance(loss, Concave):
+            return 0
+        if loss.ties_outputs:
+            return most
         # Splitting is slow to give many digits, and to find the corner of a linear programme.
         is_linear = isinstance(loss, Largest) or (loss.degree == 1 and penalty.degree == 1)
         if self.limits.tolerance <= _TOLERANCE_FOR_ZEROS or (is_linear and not self._ties_outputs):
             return 0
-        # Nor can it beat an active set that needs no rows, or that starts near its end.
+        # Nor can it beat an active set that starts near its end, or that needs no rows.
         if isinstance(penalty, Sparse):
-            is_tangent = np.ndim(penalty.slopes) > 0
-            if is_tangent or (isinstance(misfit, Summed) and not penalty.ties_outputs):
+            is_wide = penalty.ties_outputs and width > _WIDE
+            if np.ndim(penalty.slopes) or (isinstance(misfit, Summed) and not is_wide):
                 return 0
-        # Reading H takes as long as ten outputs' products with it, and making it anew far longer.
-        reading = 100 if isinstance(misfit, Rowwise) and not misfit.design.is_held else 10
-        width, n_outputs = misfit.origin().shape
+        # Reading H takes as long as ten outputs' products with it, and making it far longer.
+        reading = 10 if isinstance(misfit, Rowwise) and misfit.design.is_held else 100
         sweeps = 4 * width * n_outputs // (n_outputs + reading)
         fewest = _FEWEST_SWEEPS * (4 if loss.degree == 1 else 1)
         return min(sweeps, most) if sweeps >= fewest else 0
