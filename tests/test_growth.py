@@ -222,3 +222,27 @@ def test_more_effort_grows_further():
     low, high = (ELMRegressor(effort=e, random_state=0).fit(x[:3000], y[:3000]) for e in (0.05, 3))
     assert low.n_nodes_ < high.n_nodes_
     assert low.score(x[3000:], y[3000:]) < high.score(x[3000:], y[3000:])
+
+
+@pytest.mark.parametrize("kind", [ELMClassifier, ELMRegressor])
+def test_few_rows_with_a_thinly_spread_signal_get_blind_nodes(kind, rng, monkeypatch):
+    hidden = rng.normal(size=(1100, 4))
+    x = hidden @ rng.normal(size=(4, 300)) + rng.normal(0, 5, (1100, 300))
+    y = hidden[:, 0] if kind is ELMRegressor else hidden[:, :3].argmax(axis=1)
+    model = kind(random_state=0).fit(x[:100], y[:100])
+    assert "blind nodes were added" in model.describe()
+    monkeypatch.setattr(policy, "broad_model", lambda *_: None)
+    alone = kind(random_state=0).fit(x[:100], y[:100])
+    assert model.score(x[100:], y[100:]) > alone.score(x[100:], y[100:]) + 0.05
+
+
+def test_one_pass_nodes_lean_towards_what_wide_features_share(rng):
+    hidden = rng.normal(size=(3000, 4))
+    x, y = hidden @ rng.normal(size=(4, 600)) + rng.normal(0, 5, (3000, 600)), hidden[:, 0]
+    auto, blind = (
+        ELMRegressor(100, init=init, random_state=0)
+        .fit(x[:2000], y[:2000])
+        .score(x[2000:], y[2000:])
+        for init in ("auto", "random")
+    )
+    assert auto > blind + 0.1

@@ -108,9 +108,11 @@ class ELM(WithNodes, WithReadout):
         nodes = tuple(shares) or ("tanh",) * (self.init != "auto")
         kind = type(self.targets_)
         task: Any = {Values: "values", Classes: "classes", LabelSets: "labels"}[kind]
-        is_squared = kind is Values or not self._is_default_readout()
+        is_kept = self._is_default_readout()
+        is_squared = kind is Values or not is_kept
         most_nodes = None if self.n_nodes == "auto" else self.n_nodes
-        return Plan(task, is_squared, self.effort, most_nodes, nodes, self.init, self.weight_scale)
+        drawing = nodes, self.init, self.weight_scale
+        return Plan(task, is_squared, self.effort, most_nodes, *drawing, is_kept)
 
     def _adopt(
         self,

@@ -8,6 +8,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, like, to_host
 from elmwood._blocks.rows import Block, Rows
+from elmwood._growth.broad import Broad
 from elmwood._growth.grower import Grower
 from elmwood._growth.losses import Squared
 from elmwood._growth.readout import Directions
@@ -134,11 +135,12 @@ def joined(nodes: list[tuple[Group, Array]], warp: Warp | None) -> tuple[Layer, 
     return Layer((*links, Layer(tuple(others), warp))), companions
 
 
-def averaged(models: list[Finished], warp: Warp | None) -> Machine | None:
-    """The mean of the models as one, or None if none has a node."""
-    nodes = [(g, m.readout.beta[places]) for m in models for g, places in m.nodes()]
-    if not nodes:
-        return None
-    layer, beta = joined(nodes, warp)
-    intercept = np.mean([model.intercept(model.readout.beta) for model in models], axis=0)
-    return Machine(layer, beta / len(models), intercept)
+def averaged(models: list[Finished], warp: Warp | None, broad: Broad | None) -> Machine | None:
+    """The mean of the models as one, with `broad` at its share, or None if there is no node."""
+    share = (1 if broad is None else 1 - broad.share) / len(models)
+    nodes = [(g, share * m.readout.beta[places]) for m in models for g, places in m.nodes()]
+    intercept = share * sum(model.intercept(model.readout.beta) for model in models)
+    if broad is not None:
+        nodes.append((broad.nodes, broad.share * broad.beta))
+        intercept += broad.share * broad.intercept
+    return Machine(*joined(nodes, warp), intercept) if nodes else None

@@ -11,6 +11,7 @@ from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import Team
 from elmwood._blocks.rows import Block, Rows
 from elmwood._growth import families
+from elmwood._growth.broad import broad_model
 from elmwood._growth.families import Family, Links, Requested
 from elmwood._growth.finish import Finished, averaged
 from elmwood._growth.grower import Grower
@@ -37,7 +38,10 @@ _WILD = 1000
 
 @dataclass(frozen=True)
 class Plan:
-    """`most_nodes` is the user's limit, if any. Without `nodes`, the usual families compete."""
+    """`most_nodes` is the user's limit, if any. Without `nodes`, the usual families compete.
+
+    With `keeps_readout`, the readout that the nodes grow with is the one that will be used.
+    """
 
     task: Literal["values", "classes", "labels"]
     is_squared: bool
@@ -46,6 +50,7 @@ class Plan:
     nodes: tuple[Node, ...]
     init: str
     weight_scale: float
+    keeps_readout: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,9 +103,13 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
             models.append(Finished(grower, beta, sample.w, best.noise))
         if rows.n_rows > most_rows and models[0].nodes():
             models[0].refit(rows, warp, columns, excess)
-    if (machine := averaged(models, warp)) is None:
+        held, broad = np.concatenate(folds), None
+        if n_folds > 1 and plan.keeps_readout and not plan.nodes:
+            warped = Block(inputs.warped, targets.T, sample.w)
+            broad = broad_model(warped, held, best.scores, loss, rng)
+    if (machine := averaged(models, warp, broad)) is None:
         return None
-    held, scores = np.concatenate(folds), best.scores.T
+    scores = (broad or best).scores.T
     if isinstance(loss, Logistic):
         beta = _as_scores(machine.beta, plan, 0)
         machine = Machine(machine.layer, beta, _as_scores(machine.intercept, plan, 0.5))
@@ -112,6 +121,8 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
         np.array([sum(len(beta) - 1 for beta in each.betas) for each in rounds]),
         np.array([each.error for each in rounds]) / (rounds[0].error or 1),
         sum(model.n_grown for model in models),
+        broad.nodes.size if broad else 0,
+        broad.share if broad else 0.0,
     )
     unseen = Unseen(*HOST.put((scores, wanted[held], sample.w[held])), lambda: sample.x[held])
     credit = sum(grower.credit for grower in growers)

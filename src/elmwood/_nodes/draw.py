@@ -16,12 +16,15 @@ from elmwood._nodes.dense import Damped, Fuzzy, Group, Projection, Radial
 from elmwood._nodes.layer import Layer
 from elmwood._nodes.types import TYPES, Node, NodeType, name_of, type_of
 
-INITS = ("random", "uniform", "orthogonal", "pairs", "rows", "plasticity")
+INITS = ("random", "uniform", "orthogonal", "covariance", "pairs", "rows", "plasticity")
 _SAMPLE = 512
 _PAIRS_PER_NODE = 8
 _MEAN_ACTIVITY = 0.2
 # The greatest bias, in deviations of the projection. Small ones leave tanh nodes nearly odd.
 _BIAS = 2.1
+# With this many features, random directions lose much of what the features share.
+_WIDE = 100
+_MOST_LEAN = 0.7
 _SINGLE = Backend(dtype="float32")
 
 
@@ -40,7 +43,7 @@ def draw_layer(
         16.0 * n_nodes * (rows.n_inputs + 4), f"The weights of {n_nodes:,} nodes", "Lower n_nodes."
     )
     shares = shares_of(node)
-    is_blind = init in ("auto", "random", "uniform", "orthogonal") and all(
+    is_blind = init not in ("pairs", "rows", "plasticity") and all(
         type_of(kind).form == "projection" for kind in shares
     )
     sample = rows.sample(_SAMPLE if is_blind else max(4 * _SAMPLE, n_nodes), rng)
@@ -119,6 +122,22 @@ class Source:
         tall *= np.sign(triangle.diagonal()) * np.sqrt(len(tall))
         return tall if size >= count else tall.T
 
+    def _leaning(self, directions: Array) -> Array:
+        """Turned towards where the rows vary most, with their projections' spread kept.
+
+        "auto" turns them part of the way, the further the more the features are correlated.
+        """
+        x, (n_rows, size) = _SINGLE.put(self.sample.x), self.sample.x.shape
+        projections = x @ directions
+        turned = x.T @ ((projections - projections.mean(axis=0)) / (n_rows * self._spread**2))
+        if not (spread := float((x @ turned[:, :32]).std(axis=0).mean())) > 0:
+            return directions
+        correlation = float(squared_norms(turned[:, :32].T).mean()) / (1 / size + 1 / n_rows)
+        lean = 1.0 if self.init == "covariance" else _MOST_LEAN * (1 - 1 / max(correlation, 1))
+        turned *= lean**0.5 * self._spread / spread
+        turned += (1 - lean) ** 0.5 * directions
+        return turned
+
     def _rows(self, count: int) -> Array:
         """Rows as columns, with none repeated until all are used."""
         return self.sample.x[np.resize(self.rng.permutation(len(self.sample)), count)].T
@@ -139,6 +158,8 @@ class Source:
             weights = weights * (gains / np.where(deviations > 0, deviations, 1))
         else:
             weights = self._directions(count)
+            if self.init == "covariance" or (self.init == "auto" and len(weights) >= _WIDE):
+                weights = self._leaning(weights)
             # One gain for all keeps orthogonal rows orthogonal.
             weights *= (gains.mean() if self.init == "orthogonal" else gains) / self._spread
         if self.init == "plasticity":

@@ -54,7 +54,7 @@ class Steps(Group):
 def hinge(t: Array, order: int) -> Array:
     """The hinge or one of its first two derivatives, in forms whose rounding is relative."""
     xp = namespace(t)
-    inside = xp.clip(t, 0, 1)
+    inside = xp.clip(t, 0.0, 1.0)
     if order == 0:
-        return inside * inside * inside * (1 - inside / 2) + xp.clip(t - 1, 0, None)
+        return inside * inside * inside * (1 - inside / 2) + xp.clip(t - 1, 0.0, None)
     return inside * inside * (3 - 2 * inside) if order == 1 else 6 * inside * (1 - inside)
