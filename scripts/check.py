@@ -1,23 +1,44 @@
-"""Set up `.venv`, then run ruff, mypy and the tests. Arguments go to pytest."""
+"""Set up `.venv`, then run ruff, mypy and the tests. Arguments go to pytest.
+
+With `--oldest` first, run the tests in `.venv-oldest`, on the least versions that we declare.
+"""
 
 import os
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-STEPS = [
-    ["pip", "install", "--quiet", "--editable", ".[all,test]"],
-    ["ruff", "check"],
-    ["ruff", "format", "--check"],
-    ["mypy"],
-    ["pytest", "--quiet", "--numprocesses=auto", *sys.argv[1:]],
-]
+INSTALL = ["pip", "install", "--quiet", "--editable", ".[all,test]"]
+TEST = ["pytest", "--quiet", "--numprocesses=auto"]
 
-if not PYTHON.exists():
-    venv.create(ROOT / ".venv", with_pip=True)
-for step in STEPS:
-    if status := subprocess.call([PYTHON, "-m", *step], cwd=ROOT):
+if sys.argv[1:2] == ["--oldest"]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    declared = project["dependencies"] + project["optional-dependencies"]["all"]
+    # Old libraries use what their own dependencies have since deprecated.
+    lenient = ["-W", "ignore::DeprecationWarning"]
+    # Without SciPy's array API switch, later scikit-learn skips this check, and 1.6 fails it.
+    chosen = ["-k", "not check_array_api_input"]
+    home = ROOT / ".venv-oldest"
+    steps = [
+        [*INSTALL, *(least.replace(">=", "==") for least in declared)],
+        [*TEST, *lenient, *chosen, *sys.argv[2:]],
+    ]
+else:
+    home = ROOT / ".venv"
+    steps = [
+        INSTALL,
+        ["ruff", "check"],
+        ["ruff", "format", "--check"],
+        ["mypy"],
+        TEST + sys.argv[1:],
+    ]
+
+python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+if not python.exists():
+    venv.create(home, with_pip=True)
+for step in steps:
+    if status := subprocess.call([python, "-m", *step], cwd=ROOT):
         sys.exit(status)

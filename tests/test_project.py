@@ -63,7 +63,7 @@ def test_it_fits_with_only_the_required_packages():
         "model.set_params(device='cuda').fit([[0], [1]], [0, 1])\n"
     )
     assert result.stdout.strip() == "a b"
-    assert "Install elmwood's 'torch' extra" in result.stderr
+    assert "-m pip install torch" in result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from elmwood._arrays.cuda import uploaded
+from elmwood._extras import require
 
 Array: TypeAlias = Any
 """A NumPy array or a PyTorch tensor. Encoded inputs may also be a SciPy CSR array."""
@@ -80,13 +81,9 @@ class Backend:
         """Raise, with the remedy, if the device cannot be used."""
         if self.is_numpy:
             return
-        try:
-            import torch
-        except ImportError:
-            raise ImportError(
-                f"device={self.device!r} needs PyTorch. Install elmwood's 'torch' extra, "
-                "or use device='cpu'."
-            ) from None
+        require(f"device={self.device!r}", "torch")
+        import torch
+
         if self.is_cuda and not torch.cuda.is_available():
             raise ValueError(f"device={self.device!r}, but PyTorch finds no GPU. Use device='cpu'.")
 
