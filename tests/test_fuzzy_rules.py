@@ -168,24 +168,34 @@ def test_explanations_are_true_to_the_model(shop_model):
 
 
 def test_evidence_is_the_fall_in_log_odds_with_a_columns_memberships_at_their_averages():
-    frame, y = load_wine(return_X_y=True, as_frame=True)
-    model = NeuroFuzzyClassifier(2, max_conditions=3, log_scales=False, random_state=0)
-    rules = model.fit(frame, y).rules_
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"a": np.arange(320) % 16, "b": rng.choice(list("xyz"), 320)})
+    y = np.digitize(frame.a + 5 * (frame.b == "x") + rng.normal(size=320), [6, 12])
+    model = NeuroFuzzyClassifier(2, random_state=0).fit(frame, y)
 
-    def log_odds(row, label, averaged):
-        votes = np.array([rule.weight for rule in rules])
-        for i, rule in enumerate(rules):
+    def log_odds(row, label, unknown):
+        votes = np.array([rule.weight for rule in model.rules_])
+        for i, rule in enumerate(model.rules_):
             for each in rule.conditions:
-                logs = np.log(each.membership(frame[each.column].to_numpy()))
-                votes[i] *= np.exp(logs.mean() if each.column == averaged else logs[row])
-        is_own = np.array([rule.label == label for rule in rules])
+                all_rows = (
+                    frame.b.map(each.levels) if each.column == "b" else each.membership(frame.a)
+                )
+                votes[i] *= all_rows.mean() if each.column == unknown else all_rows[row]
+        is_own = np.array([rule.label == label for rule in model.rules_])
         return np.log(votes[is_own].sum() / votes[~is_own].sum())
 
-    for row in (0, 70, 150):
-        (told,) = model.explain(frame.iloc[[row]])
+    for row, told in enumerate(model.explain(frame[:12])):
+        assert len(told.reasons) == 2
         for reason in told.reasons:
             fall = log_odds(row, told.label, None) - log_odds(row, told.label, reason.column)
             assert reason.evidence == pytest.approx(fall)
+
+
+def test_terms_tell_apart_the_centres_on_a_column_of_counts():
+    z = np.random.default_rng(0).normal(size=1000)
+    counts = np.floor(np.exp(2 * z + 2))[:, None]
+    rules = NeuroFuzzyClassifier(1, random_state=0).fit(counts, np.digitize(z, [-0.5, 0.5])).rules_
+    assert [rule.conditions[0].term.split()[-1] for rule in rules] == ["low", "medium", "high"]
 
 
 def test_a_column_that_rules_out_a_third_class_is_a_reason():

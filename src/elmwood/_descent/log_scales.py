@@ -9,8 +9,10 @@ from elmwood._arrays.backend import Array, like, namespace
 from elmwood._records import record
 
 _LEAST_ROWS, _TRIMMED, _QUANTILES = 10, 0.005, 25
-# As shares of the trimmed range. Below the last, float32 could not tell the values apart.
+# As shares of the trimmed range.
 _KNEES = 3.0 ** -np.arange(1, 14)
+# Closer than this, float32 cannot tell encoded values apart.
+_LEAST_KNEE = 1e-6
 # A lower knee must fit better by this much to be worth magnifying the smallest values.
 _SLACK = 0.99
 # In trimmed ranges beyond that range.
@@ -74,7 +76,7 @@ def _asinh(values: Array) -> Array:
 
 
 def learn_log_scales(x: Array, least_gain: float, zeros: Array = None) -> tuple[LogScales, Array]:
-    """Log scales for the rows `x`, and how many times as like a bell curve each makes its feature.
+    """Log scales for encoded rows, and how many times as like a bell curve each makes a feature.
 
     A feature gets one if that is over `least_gain`. If it merely has wild values, it gets one that
     bends only at the edge of the rest. An origin moves to the value in `zeros` if that is near.
@@ -94,7 +96,7 @@ def learn_log_scales(x: Array, least_gain: float, zeros: Array = None) -> tuple[
     gains = _likeness(_asinh((knots - origins) / knees)) / plain[columns]
     is_skewed = gains > least_gain
     origins = np.where(is_skewed, origins, knots[len(knots) // 2])
-    knees = np.where(is_skewed, knees, span[columns] * _KNEES[0])
+    knees = np.where(is_skewed, knees, span[columns] * _KNEES[0]).clip(_LEAST_KNEE)
     if zeros is not None:
         origins = np.where(abs(zeros[columns] - origins) < 0.75 * knees, zeros[columns], origins)
     kept = is_skewed | has_far[columns]

@@ -28,8 +28,8 @@ class Vote(NamedTuple):
 class Reason(NamedTuple):
     """What one column says for the predicted class, against all the others.
 
-    `evidence` is how far the log odds of that class, by all rules, would fall if the column's log
-    memberships were each at their average over the training rows. `rival` is the rule of another
+    `evidence` is how far the log odds of that class, by all rules, would fall if the column were
+    unknown, so that each rule had its average membership on it. `rival` is the rule of another
     class that would then be strongest, or is now if the evidence is against. The memberships are in
     the deciding rule and in that one. A rule with no condition on the column has None, and 1.
     """
@@ -90,12 +90,11 @@ def _explanations(wording: Wording, rules: Rules, expanded: Array, most: int) ->
     z = expanded[:, None, gaussians.n_numbers : -1]
     # These have an axis for the rows, the rules and the columns.
     terms = sum_by_group(gaussians.log_memberships(slice(None), z), groups)
-    averages = gaussians.centres**2 + space.squares * space.is_number
-    without = logs[..., None] - terms - sum_by_group(0.5 * gaussians.precisions * averages, groups)
+    without = logs[..., None] - terms + wording.averages
     odds, deciding, strongest_rival = _contest(logs[..., None], is_winner)
-    odds_without, _, rivals = _contest(without, is_winner)
+    odds_without, _, next_rivals = _contest(without, is_winner)
     evidence = odds - odds_without
-    rivals = np.where(evidence > 0, rivals, strongest_rival)
+    rivals: Array = np.where(evidence > 0, next_rivals, strongest_rival)
     decisive = np.argsort(-abs(evidence), axis=1, kind="stable")[:, :most]
     strongest = np.argsort(-logs, axis=1, kind="stable")[:, :_MOST_RULES]
     shares = np.take_along_axis((votes / total).T, strongest, axis=1)
@@ -103,7 +102,7 @@ def _explanations(wording: Wording, rules: Rules, expanded: Array, most: int) ->
     is_used = sum_by_group(gaussians.precisions, groups) > 0
 
     def reason(row: int, group: int) -> Reason:
-        conditions, pair = wording.conditions[group], (deciding[row, 0], rivals[row, group])
+        conditions, pair = wording.conditions[group], (deciding[row, 0], int(rivals[row, group]))
         mine, theirs = (conditions[i] if is_used[i, group] else None for i in pair)
         a, b = (math.exp(terms[row, i, group] - wording.peaks[i, group]) for i in pair)
         name, told = conditions[0].column, float(evidence[row, group])

@@ -123,7 +123,7 @@ def _rehearsed(
     """Early steps need only a rough gradient, so on a large table they are taken on samples."""
     cells = space.width + rows.n_outputs
     most, size = min(rows.n_rows // 3, _REHEARSED_CELLS // cells), _FIRST_REHEARSED
-    order = rows.shuffled(most, rng) if most >= size else ()
+    order: Array = rows.shuffled(most, rng) if most >= size else ()
     while size <= len(order):
         sample = space.expanded(rows.subset(np.sort(order[:size])))
         # The rules of a class that the sample hardly has would be unlearnt.

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.special import ndtri
 
 from elmwood._arrays.backend import Array, dense, empty_columns, like, namespace
 from elmwood._arrays.elementwise import clip
@@ -18,7 +19,9 @@ MOST_FEATURES = 2048
 # In training, values further out are held here: they would only swamp the gradient's rounding.
 _FARTHEST, _FARTHEST_CLASS = 1e4, 300.0
 # Among a column's distinct values, so that a value which most rows share fills only one term.
+# On a log scale, where small values repeat and large ones do not, they are a bell curve's.
 _CUT_SHARES, _CUT_ROWS = np.array([0.1, 0.35, 0.65, 0.9]), 1024
+_QUANTILES = (np.arange(16) + 0.5) / 16
 # Of a column with many levels, those in fewer rows than this all count as "any other".
 _MANY_LEVELS, _LEAST_LEVEL_ROWS = 32, 5
 _LEAST_SPARSE_ROWS = 2
@@ -33,7 +36,7 @@ class Space:
 
     `columns` has each feature's column in the user's table. A rule's memberships on the
     features of one column make one condition. `cuts` has the values of z at which one
-    linguistic term ends and the next begins, and `squares` the mean of z².
+    linguistic term ends and the next begins, and `quantiles` evenly spaced ones of z.
     """
 
     features: Array
@@ -42,7 +45,7 @@ class Space:
     stretch: Array
     is_number: Array
     cuts: Array
-    squares: Array
+    quantiles: Array
     logs: LogScales
 
     def __len__(self) -> int:
@@ -154,8 +157,10 @@ def learn_space(sample: Block, features: list[Feature], logs: LogScales = NO_LOG
         stretch /= _excess(sample, kept)
     z = (dense(x[:: -(-len(sample) // _CUT_ROWS)][:, kept]) - shift) * stretch
     logs = logs.on_features(np.isin(np.arange(len(features)), kept))
-    squares = (z * z).mean(axis=0)
-    return Space(kept, columns[kept], shift, stretch, is_number[kept], _cuts(z), squares, logs)
+    ordered = np.sort(z.T, axis=1)
+    quantiles, cuts = ordered[:, (_QUANTILES * len(z)).astype(np.intp)], _cuts(ordered)
+    cuts[logs.columns] = ndtri(_CUT_SHARES) * stretch[logs.columns, None]
+    return Space(kept, columns[kept], shift, stretch, is_number[kept], cuts, quantiles, logs)
 
 
 def _excess(sample: Block, kept: Array) -> Array:
@@ -169,9 +174,8 @@ def _excess(sample: Block, kept: Array) -> Array:
     return excess
 
 
-def _cuts(z: Array) -> Array:
-    ordered = np.sort(z.T, axis=1)
+def _cuts(ordered: Array) -> Array:
     is_new = np.diff(ordered, axis=1, prepend=-np.inf) > 0
     distinct, counts = ordered[is_new], is_new.sum(axis=1, keepdims=True)
     places = counts.cumsum(axis=0) - counts + _CUT_SHARES * (counts - 1)
-    return np.interp(places, np.arange(len(distinct)), distinct) if z.size else places
+    return np.interp(places, np.arange(len(distinct)), distinct) if ordered.size else places

@@ -22,6 +22,7 @@ from elmwood._inputs.encoder import Encoder, Feature
 _NUMBER_TERMS = ("very low", "low", "medium", "high", "very high")
 _DATE_TERMS = ("very early", "early", "midway", "late", "very late")
 _TERM_LEVELS, _TERM_SHARE = 4, 0.8
+_MOST_RISE = 600.0
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,21 @@ class Wording:
     def peaks(self) -> Array:
         """The log of what each rule's memberships on each column are divided by, to peak at 1."""
         return np.array([peaks for _, peaks in self._columns]).reshape(-1, len(self.gaussians)).T
+
+    @cached_property
+    def averages(self) -> Array:
+        """The log of each rule's average membership on each column, over the training rows."""
+        space, logs = self.space, self.gaussians.log_memberships
+        usual = [logs(slice(None), z) for z in space.quantiles.T]
+        numbers = np.logaddexp.reduce(usual) - np.log(len(usual))
+        unset, marked = (
+            logs(slice(None), self._zeros),
+            logs(slice(None), self._zeros + space.stretch),
+        )
+        # At most one of a column's marks is set, and a mark's shift is its share of the rows.
+        rises = np.where(space.is_number, 0, np.minimum(marked - unset, _MOST_RISE))
+        marks = np.maximum(1 + sum_by_group(space.shift * np.expm1(rises), space.groups), 1e-12)
+        return sum_by_group(np.where(space.is_number, numbers, unset), space.groups) + np.log(marks)
 
     def rules(self) -> Rules:
         gaussians = self.gaussians

@@ -12,7 +12,7 @@ from elmwood._records import record
 
 KNEE = 32.0
 _LEAST_GAIN = 1.15
-_MOST_JUDGED, _ROWS_A_JUDGED = 48, 6
+_MOST_JUDGED, _ROWS_A_JUDGED = 48, 8
 # In variances of the noise, and as a share of what the feature's logarithm explains.
 _CLEAR_GAIN, _LEAST_SHARE = 16.0, 0.1
 
@@ -51,14 +51,15 @@ def learn_scales(sample: Block, are_amounts: bool) -> Scales | None:
 def _acting_linearly(logs: LogScales, sample: Block) -> Array:
     """The features that explain the targets in a way that their logarithms cannot, as in a sum.
 
-    One regression has each feature, its logarithm and the square of that.
+    One regression has each feature and a cubic in its logarithm.
     """
     raw, t = sample.x[:, logs.columns], sample.t - sample.t.mean(axis=0)
     raw = raw - raw.mean(axis=0)
     alone = ((t.T @ raw) ** 2).sum(axis=0) / (raw * raw).sum(axis=0)
     judged = np.argsort(-alone, kind="stable")[: min(_MOST_JUDGED, len(t) // _ROWS_A_JUDGED)]
     bent = logs[judged].of(sample.x)
-    design = np.hstack([raw[:, judged], bent, bent * bent - 1])
+    design = np.hstack([raw[:, judged], bent, bent * bent, bent * bent * bent])
+    design -= design.mean(axis=0)
     design /= np.maximum(np.linalg.norm(design, axis=0), 1e-300)
     inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(design.shape[1]))
     beta = inverse @ (design.T @ t)
@@ -69,6 +70,6 @@ def _acting_linearly(logs: LogScales, sample: Block) -> Array:
         own = inverse[terms[:, :, None], terms[:, None]]
         return (beta[terms] * np.linalg.solve(own, beta[terms])).sum(axis=(1, 2))
 
-    terms = np.arange(len(beta)).reshape(3, -1).T
+    terms = np.arange(len(beta)).reshape(4, -1).T
     needed = _CLEAR_GAIN * noise + _LEAST_SHARE * worth(terms[:, 1:])
     return np.sort(logs.columns[judged[worth(terms[:, :1]) > needed]])

@@ -100,11 +100,11 @@ def _draw_curves(
         # A narrow peak could fall between evenly spaced points.
         near = test.centre + min(test.width, span[1] - span[0]) * np.linspace(-4, 4, 41)
         if scale := test.log_scale:
-            near = scale.value_at(np.linspace(*scale(np.array(span)), 400))
+            near = scale.value_at(np.linspace(scale(span[0]), scale(span[1]), 400))
         x = np.union1d(even, near[(span[0] < near) & (near < span[1])])
         lines += ax.plot(canvas.positions(ax, x, test.is_date), test.membership(x), **style)
     if (scale := tests[0][1].log_scale) and not scale.origin:
-        ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(scale.knee)))
+        ax.set_xscale("asinh", linear_width=scale.knee)
     ax.set_ylim(-0.03, 1.05)
     return lines
 
