@@ -22,6 +22,8 @@ _LOW, _HIGH = (-3.0, -10.0), (3.0, 3.0)
 _SMALL, _LARGE = (256, 4), (640, 6)
 # A step must lower the error by this many rows' worth, or the search would follow noise.
 _EVIDENCE, _CLASS_EVIDENCE = 1.0, 4.0
+# A patch with more features than rows cannot tell noise from signal, to this share of its error.
+_WIDE_DOUBT = 0.01
 # A kernel whose error is this many times the best one's is searched no further.
 _HOPELESS = 1.2
 
@@ -65,7 +67,8 @@ def choose(
     best = int(np.argmin(list(map(operator.call, errors, points))))
     point = points[best]
     if wanted.alpha is None and len(stages) > 1:
-        point = _strengthened(errors[best], point, steps[1], gain)
+        is_wide = rows.x.shape[1] > len(patches[0])
+        point = _strengthened(errors[best], point, steps[1], max(gain, _WIDE_DOUBT * is_wide))
     progress("Choosing the kernel", len(stages), len(stages))
     return searches[best].settings(point)
 
