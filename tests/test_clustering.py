@@ -129,6 +129,16 @@ def test_separate_parts_join_their_nearest():
     assert adjusted_rand_score(y, ELMClustering(4).fit_predict(x)) == 1
 
 
+def test_a_small_group_and_long_thin_groups_are_found():
+    x, y = make_blobs([1500, 1000, 20], centers=[[0, 0], [12, 0], [0, 12]], random_state=0)
+    assert adjusted_rand_score(y, ELMClustering(3, random_state=0).fit_predict(x)) > 0.999
+    rng, y = np.random.default_rng(0), np.arange(1500) % 2
+    turns = 1 + 3 * np.pi * np.sqrt(rng.random(1500))
+    arms = turns * np.exp(1j * (turns + np.pi * y))
+    x = np.column_stack([arms.real, arms.imag]) + rng.normal(0, 0.2, (1500, 2))
+    assert adjusted_rand_score(y, ELMClustering(2, random_state=0).fit_predict(x)) > 0.99
+
+
 def test_copies_of_rows_are_weights_and_zero_weights_do_not_count():
     counts = np.random.default_rng(0).integers(0, 30, len(X))
     model = ELMClustering(2, scaling="none", random_state=0)
@@ -216,6 +226,16 @@ def test_models_of_wide_rows_are_saved_and_exported(form, tmp_path):
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["probabilities"], {session.get_inputs()[0].name: dense(x)})
     np.testing.assert_allclose(found, model.predict_proba(x), atol=1e-6)
+
+
+def test_a_table_with_many_levels_is_not_taken_for_counts():
+    rng, (x, y) = (
+        np.random.default_rng(0),
+        make_blobs(600, centers=[[0, 0], [9, 0], [0, 9]], random_state=0),
+    )
+    noise = {name: pd.Categorical(rng.integers(40, size=600)) for name in "cdef"}
+    frame = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], **noise})
+    assert adjusted_rand_score(y, ELMClustering(3, random_state=0).fit_predict(frame)) > 0.95
 
 
 def test_rounding_does_not_choose_among_nodes_that_are_as_near():

@@ -17,9 +17,6 @@ from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.table import as_table
 from elmwood._inputs.weights import checked_weights, counted_rows
 
-# Outputs beyond the n_clusters - 1 that separate clusters need.
-_SPARE = 5
-
 
 class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, OnGraph):
     """Clusters of any shape, which new rows can join.
@@ -31,7 +28,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     ----------
     n_clusters : int
     n_components : "auto" or int
-        The embedding's width. "auto" is four more than `n_clusters`.
+        The embedding's width. "auto" is one less than `n_clusters`.
     n_nodes : "auto" or int
     n_neighbors : int
     graph_rows : int
@@ -93,8 +90,8 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             space, graph = self._graph(rows, self.n_clusters, rng)
             n_nodes, width = self._sizes()
             anchors, forms = self._nodes_on(graph, n_nodes, rng)
-            beta, penalties = smoothest(forms, anchors, width, self.alpha)
-            self.partition_ = partition(forms, beta, penalties, graph.weights, self.n_clusters, rng)
+            beta = smoothest(forms, anchors, width, self.alpha)
+            self.partition_ = partition(forms, beta, graph.weights, self.n_clusters, rng)
             self.embedding_ = self._keep(Blend(space, anchors, beta), forms, table, np.asarray)
             self.labels_ = self.partition_(self.embedding_)
         return self
@@ -113,10 +110,10 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
 
     def _sizes(self) -> tuple[int, int]:
         """The nodes, and the embedding's width."""
-        auto = max(200, 5 * math.isqrt(self.graph_rows_), 10 * self.n_clusters)
+        auto = max(300, 5 * math.isqrt(self.graph_rows_), 10 * self.n_clusters)
         n_nodes = auto if self.n_nodes == "auto" else int(self.n_nodes)
-        usual = max(min(self.n_clusters + _SPARE, n_nodes, self.graph_rows_) - 1, 1)
-        width = usual if self.n_components == "auto" else int(self.n_components)
+        is_auto = self.n_components == "auto"
+        width = max(self.n_clusters - 1, 1) if is_auto else int(self.n_components)
         if self.n_clusters > self.graph_rows_:
             raise ValueError(
                 f"n_clusters={self.n_clusters}, but the graph has only {self.graph_rows_} distinct "

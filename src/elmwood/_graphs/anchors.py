@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._arrays.backend import Array, Backend, namespace, to_host
+from elmwood._arrays.backend import HOST, Array, Backend, namespace, to_host
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._blocks.rows import Block, Rows, sample_index
@@ -16,6 +16,7 @@ from elmwood._graphs.space import Space
 from elmwood._records import record
 
 _MOST_USED = 10
+_FAR_SHARE = 0.2
 # Each node is farther than the last by this share, so that rounding never decides a tie.
 _TIE_BREAK = 1e-11
 LEAST_GAP = 1e-30
@@ -42,7 +43,8 @@ class Anchors:
 
     @property
     def n_used(self) -> int:
-        return min(max(self.size // 4, 1), _MOST_USED)
+        """In few dimensions, more would reach across the gaps between thin groups."""
+        return min(max(self.size // 4, 1), 2 * len(self.weights) + 1, _MOST_USED)
 
     def squares(self, z: Array) -> Array:
         squares = z @ self.weights
@@ -95,14 +97,35 @@ def require_graph_room(n_nodes: int) -> None:
 
 
 def draw_anchors(graph: Graph, n_nodes: int, rng: np.random.Generator) -> Anchors:
-    """Rows, each moved to the mean of those nearest to it, which takes out much of its noise."""
-    centres = graph.x[sample_index(len(graph.x), n_nodes, rng)]
-    if n_nodes < len(graph.x):
-        drawn = _at(centres)
-        nearest = _in_blocks(graph, drawn, Backend(), lambda z: drawn.squares(z).argmin(axis=1))
-        means, masses = cell_means(graph.x, graph.weights, np.concatenate(nearest), n_nodes)
-        centres = np.where(masses[:, None] > 0, means, centres)
-    return _at(centres)
+    """Rows, each moved to the mean of those nearest to it, which takes out much of its noise.
+
+    The last few are drawn by their squared distance from the others, so that a small group
+    has nodes of its own.
+    """
+    if n_nodes >= len(graph.x):
+        return _at(graph.x)
+    n_far = int(_FAR_SHARE * n_nodes)
+    centres = graph.x[sample_index(len(graph.x), n_nodes - n_far, rng)]
+    squares, cells = _nearest(graph, centres)
+    if n_far:
+        gaps = np.maximum(squares + squared_norms(graph.x), 0)
+        far = graph.x[np.argsort(-gaps / rng.exponential(size=len(gaps)))[:n_far]]
+        new_squares, new_cells = _nearest(graph, far)
+        cells = np.where(new_squares < squares, new_cells + len(centres), cells)
+        centres = np.vstack([centres, far])
+    means, masses = cell_means(graph.x, graph.weights, cells, n_nodes)
+    return _at(np.where(masses[:, None] > 0, means, centres))
+
+
+def _nearest(graph: Graph, centres: Array) -> tuple[Array, Array]:
+    anchors = _at(centres)
+
+    def on_block(z: Array) -> tuple[Array, Array]:
+        squares = anchors.squares(z)
+        nodes = squares.argmin(axis=1)
+        return squares[np.arange(len(z)), nodes], nodes
+
+    return _in_blocks(graph, anchors, HOST, on_block)
 
 
 def cell_means(points: Array, weights: Array, cells: Array, count: int) -> tuple[Array, Array]:
@@ -114,8 +137,7 @@ def cell_means(points: Array, weights: Array, cells: Array, count: int) -> tuple
 
 def forms_of(graph: Graph, anchors: Anchors, backend: Backend) -> Forms:
     """The nodes run on the device, and the sparse products on the host."""
-    parts = _in_blocks(graph, anchors, backend, backend.put(anchors))
-    shares, nodes = (np.concatenate(list(map(to_host, part))) for part in zip(*parts, strict=True))
+    shares, nodes = _in_blocks(graph, anchors, backend, backend.put(anchors))
     hidden = sparse_rows(shares, nodes, anchors.size)
     scaled = sparse_rows(shares * graph.edges.sum(axis=1)[:, None], nodes, anchors.size)
     across = hidden.T.tocsr()
@@ -153,7 +175,10 @@ def _at(centres: Array) -> Anchors:
 
 def _in_blocks(
     graph: Graph, anchors: Anchors, backend: Backend, function: Callable[[Array], Any]
-) -> list[Any]:
+) -> tuple[Array, Array]:
+    """The two arrays that `function` gives for a block of rows, joined on the host."""
     rows, size = Rows.of(Block(graph.x), backend), anchors.size
     work = size * (rows.n_inputs + 30)
-    return rows.map(lambda block: function(block.x), work_per_row=work, width=4 * size)
+    parts = rows.map(lambda block: HOST.put(function(block.x)), work_per_row=work, width=4 * size)
+    first, second = map(np.concatenate, zip(*parts, strict=True))
+    return first, second

@@ -16,58 +16,43 @@ from elmwood._records import record
 @record("partition")
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """The clusters' `centres`, among embedded rows times `gains`, brought to length 1."""
+    """The clusters' `centres`, among embedded rows brought to length 1."""
 
-    gains: Array
     centres: Array
 
     def __call__(self, embedded: Array) -> Array:
-        points = _directions(embedded * self.gains)
+        points = _directions(embedded)
         return (squared_norms(self.centres) - 2 * points @ self.centres.T).argmin(axis=1)
 
 
-def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> tuple[Array, Array]:
-    """The β of least penalty whose outputs are centred and uncorrelated, and their penalties."""
+def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> Array:
+    """The β of least penalty whose outputs are centred and uncorrelated."""
     size, total = anchors.size, forms.hidden.shape[0]
     count = min(width, size - 1)
-    beta, penalties = np.zeros((size, width)), np.ones(width)
+    beta = np.zeros((size, width))
     if not count:
-        return beta, penalties
-    cost = penalty(forms, anchors, alpha)
+        return beta
     spread = forms.spread - np.outer(total * forms.mean, forms.mean)
     # Adding the spread changes no eigenvector, and keeps the cost definite through any rounding.
-    vectors = scipy.linalg.eigh(
-        spread, cost + 1e-2 * forms.spread, subset_by_index=(size - count, size - 1)
-    )[1][:, ::-1]
+    cost = penalty(forms, anchors, alpha) + 1e-2 * forms.spread
+    vectors = scipy.linalg.eigh(spread, cost, subset_by_index=(size - count, size - 1))[1][:, ::-1]
     vectors = vectors - forms.mean @ vectors
     variances = (vectors * (spread @ vectors)).sum(axis=0) / total
     signs = np.sign(vectors[abs(vectors).argmax(axis=0), np.arange(count)])
-    beta[:, :count] = vectors = vectors * signs / np.sqrt(np.maximum(variances, 1e-12 / total))
-    penalties[:count] = (vectors * (cost @ vectors)).sum(axis=0) / total
-    return beta, penalties
+    beta[:, :count] = vectors * signs / np.sqrt(np.maximum(variances, 1e-12 / total))
+    return beta
 
 
 def partition(
-    forms: Forms,
-    beta: Array,
-    penalties: Array,
-    weights: Array,
-    n_clusters: int,
-    rng: np.random.Generator,
+    forms: Forms, beta: Array, weights: Array, n_clusters: int, rng: np.random.Generator
 ) -> Partition:
-    """By k-means, first on the means of the nodes' rows. The largest cluster comes first.
-
-    Outputs beyond those that the clusters need count only if they are nearly as smooth. They
-    stand in when a few alike rows have taken an output for themselves.
-    """
-    needed = penalties[: max(n_clusters - 1, 1)][-1]
-    gains = np.minimum(needed / penalties, 1) ** 2
-    points, hidden = _directions(forms.hidden @ (beta * gains)), forms.hidden
+    """By k-means, first on the means of the nodes' rows. The largest cluster comes first."""
+    points, hidden = _directions(forms.hidden @ beta), forms.hidden
     shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
     cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
     centres = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
     (centres,), (masses,), _ = refined(points, weights, centres[None])
-    return Partition(gains, centres[np.argsort(-masses, kind="stable")])
+    return Partition(centres[np.argsort(-masses, kind="stable")])
 
 
 def _directions(embedded: Array) -> Array:

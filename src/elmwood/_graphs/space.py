@@ -11,6 +11,7 @@ from scipy import sparse
 from elmwood._arrays.backend import HOST, Array, dense, namespace
 from elmwood._arrays.linalg import squared_norms
 from elmwood._blocks.rows import Block, Rows
+from elmwood._hierarchy.codes import tamed
 from elmwood._hierarchy.subspace import glimpse, principal_subspace
 from elmwood._records import record
 
@@ -20,6 +21,7 @@ _SAMPLE_CELLS, _LEAST_SAMPLE = 2**21, 4096
 _MOST_WORDS = 10_000
 # Counts have under `_FILLED` of their cells in use, and mostly in columns that under `_RARE` use.
 _FILLED, _RARE = 0.1, 0.25
+_NEARLY_ALL = 0.6
 # Keeps the zeros of an empty row, and is above the smallest float32.
 LEAST_SQUARE = 1e-30
 
@@ -69,7 +71,7 @@ def learn_space(rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Gen
     if rows.n_inputs <= max(_WIDEST_PLAIN, count):
         return Space(None, None, np.median(dense(some), axis=0))
     most = max(_SAMPLE_CELLS * some.shape[0] // max(some.size, 1), _LEAST_SAMPLE)
-    sample = rows.sample(most, rng)
+    sample = tamed(rows).sample(most, rng)
     counts = _counts(sample.x) if may_reweigh else None
     x = sample.x if counts is None else counts(sample.x)
     count = min(count, *x.shape)
@@ -95,5 +97,10 @@ def _counts(x: Array) -> Counts | None:
     columns = np.sort(np.argsort(-uses, kind="stable")[: min(_MOST_WORDS, (uses > 1).sum())])
     if len(columns) <= _WIDEST_PLAIN or uses[is_rare].sum() < uses.sum() / 2:
         return None
-    uses, totals = uses[columns], np.bincount(x.indices, abs(x.data), width)[columns]
+    totals, squares = (np.bincount(x.indices, abs(x.data) ** power, width) for power in (1, 2))
+    is_mark = squares * uses <= 1.001 * totals**2
+    # Measurements beside the marks of categories' levels are a table, and rarity would erase them.
+    if is_mark[is_rare].all() and not is_mark[uses > _NEARLY_ALL * n_rows].all():
+        return None
+    uses, totals = uses[columns], totals[columns]
     return Counts(columns, zeros[columns], 2 * uses / totals, np.log((n_rows + 1) / uses))
