@@ -171,6 +171,13 @@ def test_a_wide_sparse_matrix(design):
     assert Classifier(random_state=0, **design).fit(x[:80], y[:80]).score(x[80:], y[80:]) > 0.9
 
 
+def test_a_sparse_column_that_the_codes_miss_still_reaches_the_last_layer():
+    y = np.random.default_rng(0).integers(2, size=300)
+    x = sparse.hstack([sparse.random_array((300, 2500), density=0.02, rng=0), 0.2 * y[:, None]])
+    model = Classifier((2, "auto"), random_state=0).fit(x.tocsr()[:200], y[:200])
+    assert model.score(x.tocsr()[200:], y[200:]) > 0.9
+
+
 @pytest.mark.parametrize("design", [{}, {"layer_sizes": 40, "image_shape": (2, 2)}], ids=str)
 def test_dask_arrays_are_learnt_from_in_parts(design):
     da = pytest.importorskip("dask.array")

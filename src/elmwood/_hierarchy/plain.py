@@ -25,7 +25,7 @@ def is_plain(x: Any) -> bool:
 
 def plain_scatter(block: Block, backend: Backend) -> tuple[Array, Array] | None:
     """The columns' scatter matrix and mean, or None if the rows need the encoder after all."""
-    if not block.x.size or not has_small_scatter(*block.x.shape, 0):
+    if not block.x.size or not has_small_scatter(len(block), block.x.shape[1], 0):
         return None
     scatter, mean = scatter_of(Rows.of(block, backend))
     spreads = scatter.diagonal()
@@ -74,7 +74,8 @@ def plain_codes(encoder: Encoder, nodes: Projection, x: Any) -> Array | None:
         weights[numbers.columns] = nodes.weights / numbers.scale[:, None]
         biases = (nodes.biases - numbers.centre @ weights[numbers.columns]).astype(dtype)
     rows = Rows.of(Block(x), Backend(dtype=dtype.name))
-    parts = rows.map(on_block, work_per_row=nodes.size * (x.shape[1] + 30), width=nodes.size)
+    work = nodes.size * (x.shape[1] + 30)
+    parts: list[Array] = rows.map(on_block, work_per_row=work, width=nodes.size)
     if any(part is None for part in parts):
         return None
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Backend
+from elmwood._arrays.backend import HOST, Array, Backend, empty_columns
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._growth.policy import Plan, grow
 from elmwood._hierarchy.codes import Coding, learn_codes, links, tamed
@@ -17,12 +17,34 @@ from elmwood._nodes.draw import draw_layer
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._readouts.ridge import fit_ridge, require_room
 from elmwood._readouts.solution import Ridge
+from elmwood._records import record
 
 _CODING_ROWS = 16384
 _CODING_CELLS = 2**25
 _MOST_CODES = 32
 _MOST_SUBNETWORKS = 300
 _WIDEST_LINKED = 2048
+
+
+@record("beside")
+@dataclass(frozen=True, eq=False)
+class Beside:
+    """The inputs, and then their codes. Sparse rows stay sparse."""
+
+    codes: Layer
+    n_inputs: int
+
+    @property
+    def size(self) -> int:
+        return self.n_inputs + self.codes.size
+
+    def __call__(self, x: Array) -> Array:
+        if sparse.issparse(x):
+            return sparse.hstack([x, sparse.csr_array(self.codes(x))], "csr")
+        out = empty_columns(len(x), self.size, x)
+        out[:, : self.n_inputs] = x
+        self.codes.write(x, out[:, self.n_inputs :])
+        return out
 
 
 @dataclass(frozen=True)
@@ -68,13 +90,10 @@ class Stack:
         size, rng, node = self.sizes[-1], solve.rng, self.coding.node
         if size and not self.subnetwork_size:
             require_room(rows.n_rows, size, rows.n_outputs)
-        first = glimpse(rows)
-        is_linked = (
-            self.has_links and not sparse.issparse(first) and rows.n_inputs <= _WIDEST_LINKED
-        )
-        front = self._autoencoders(rows, rng)
-        if front is not None and is_linked:
-            front = Layer((links(rows.n_inputs), front))
+        is_narrow = not sparse.issparse(glimpse(rows)) and rows.n_inputs <= _WIDEST_LINKED
+        front: Layer | Beside | None = self._autoencoders(rows, rng)
+        if isinstance(front, Layer) and self.has_links and (is_narrow or not self.subnetwork_size):
+            front = Beside(front, rows.n_inputs)
         coded = rows if front is None else _through(rows, front)
         if self.subnetwork_size and rows.n_inputs and rows.n_rows >= 8:
             most, has_classes = size or _MOST_SUBNETWORKS, self.plan.task == "classes"
@@ -92,16 +111,16 @@ class Stack:
             return Member(machine, grown.alpha, dtype, lambda _: unseen, grown.report.loss == "log")
         size = size or min(1000, 2 * rows.n_rows)
         top = draw_layer(coded, size, self.plan.nodes or "relu", "auto", 1.0, rng)
-        direct = (links(coded.n_inputs),) if is_linked and coded.n_inputs else ()
+        is_linked = self.has_links and is_narrow and coded.n_inputs
+        direct = (links(coded.n_inputs),) if is_linked else ()
         return solve(rows, Layer((*top.groups, *direct), front))
 
     def _autoencoders(self, rows: Rows, rng: np.random.Generator) -> Layer | None:
         """Each learns from the codes of the one before, on a sample of the rows."""
         if len(self.sizes) == 1 or not rows.n_inputs:
             return None
-        sample = tamed(rows).sample(
-            int(np.clip(_CODING_CELLS // rows.n_inputs, 4096, _CODING_ROWS)), rng
-        )
+        most = int(np.clip(_CODING_CELLS // rows.n_inputs, 4096, _CODING_ROWS))
+        sample = tamed(rows).sample(most, rng)
         x, stack = sample.x, None
         for size in self.sizes[:-1]:
             x = x if stack is None else Layer(stack.groups)(x)
@@ -126,13 +145,12 @@ def levels_of(layer: Layer) -> list[list[Any]]:
     """The groups of nodes at each depth of one hierarchy, from the inputs up."""
     levels = [layer.leaves]
     while layer.warp is not None:
-        # Codes that pass on beside the inputs are the last group of their layer.
-        layer = layer.warp.groups[-1] if len(layer.warp.groups) > 1 else layer.warp
+        layer = layer.warp.codes if isinstance(layer.warp, Beside) else layer.warp
         levels.append(layer.leaves)
     return levels[::-1]
 
 
-def _through(rows: Rows, layer: Layer) -> Rows:
+def _through(rows: Rows, layer: Layer | Beside) -> Rows:
     """The rows with the layer's outputs as their inputs, made on the host."""
     layers = {dtype: Backend(dtype=dtype).put(layer) for dtype in ("float32", "float64")}
 

@@ -13,6 +13,7 @@ from elmwood._exports.outcome import NotExactError
 from elmwood._graphs.anchors import LEAST_GAP, Blend
 from elmwood._graphs.space import LEAST_SQUARE, Space
 from elmwood._hierarchy.fields import Fields
+from elmwood._hierarchy.stack import Beside
 from elmwood._hierarchy.subnetworks import Subnetworks
 from elmwood._kernels.nodes import CityBlock, Function, Power, Precomputed
 from elmwood._nodes.dense import _MOST_GROWTH, Damped, Fuzzy, Projection, Radial
@@ -137,6 +138,11 @@ def _function(group: Function, x: Any) -> Any:
 @form_of(Precomputed)
 def _precomputed(group: Precomputed, x: Any) -> Any:
     return x.take(group.weights, 1)
+
+
+@form_of(Beside)
+def _beside(beside: Beside, x: Any) -> Any:
+    return np.hstack([x, traced(beside.codes, x)])
 
 
 @form_of(Subnetworks)
