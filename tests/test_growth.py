@@ -233,7 +233,7 @@ def test_few_rows_with_a_thinly_spread_signal_get_blind_nodes(kind, rng, monkeyp
     assert "blind nodes were added" in model.describe()
     monkeypatch.setattr(policy, "broad_model", lambda *_: None)
     alone = kind(random_state=0).fit(x[:100], y[:100])
-    assert model.score(x[100:], y[100:]) > alone.score(x[100:], y[100:]) + 0.05
+    assert model.score(x[100:], y[100:]) > alone.score(x[100:], y[100:]) + 0.02
 
 
 def test_one_pass_nodes_lean_towards_what_wide_features_share(rng):

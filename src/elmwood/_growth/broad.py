@@ -26,6 +26,7 @@ _USUAL_SHARE, _PRIOR = 0.4, 3.0
 _CAUTION = 0.8
 _LEAST_SHARE = 0.15
 _USUAL_SLOPE = 6.0
+_EVIDENCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ def broad_model(
             bounds=(1, 30),
             options={"xatol": 0.3},
         ).x
-    step = slope * (own - middle) - rival
+    own = slope * (own - middle)
+    constant = loss.constant(np.average(unseen.t, axis=0, weights=unseen.w))[:, None] + 0 * own
+    if surprise(own) > surprise(constant) - _EVIDENCE:
+        return None
+    step = own - rival
     costs = [surprise(rival + s * step) + _PRIOR * (s - _USUAL_SHARE) ** 2 for s in _SHARES]
     if (share := _CAUTION * _SHARES[np.argmin(costs)]) < _LEAST_SHARE:
         return None
