@@ -249,5 +249,13 @@ def defaults(options):
             harness.print_row(title, *cells)
 
 
+def load_compiled_loops():
+    x, y = waves(10_000, 1)
+    regressor(NODES, penalty_norm=0).fit(x, y).hidden_layer_.transform(x)
+    regressor(NODES, alpha=1).fit(x, y)
+    regressor().fit(x[:500], y[:500])
+
+
 def run(options):
+    load_compiled_loops()
     harness.run_parts(options, lasso, sizes, growth, outputs, sinc, defaults)
