@@ -13,6 +13,7 @@ import elmwood
 from elmwood import ComplexELMRegressor
 from elmwood._arrays.backend import Backend, to_host
 from elmwood._blocks.rows import Block, Rows
+from elmwood._complex.choice import _best_ridge
 from elmwood._complex.nodes import FUNCTIONS, LIMIT, ComplexNodes, draw
 from elmwood._nodes.layer import Layer
 from elmwood._readouts.primal import from_factor
@@ -186,3 +187,35 @@ def test_complex_numbers_as_a_csv_file_gives_them(spelled):
     expected = ComplexELMRegressor(random_state=0).fit(clean, z**2).predict(clean)
     model = ComplexELMRegressor(random_state=0).fit(text, [spelled(each) for each in z**2])
     assert np.allclose(model.predict(text), expected)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("complex64", 2e-5), ("complex128", 1e-12)])
+@pytest.mark.parametrize("node", ["tan", "sin", "tanh", "sinh"])
+def test_many_rows_get_the_same_functions(node, dtype, tolerance):
+    poles = np.outer([0, np.pi / 2, 1e3, 1e12], [1, -1, 1j, -1j]).ravel()
+    z = np.r_[3 * normal(70_000), poles].astype(dtype)
+    layer = Layer((ComplexNodes(node, np.ones((1, 1), dtype), np.zeros(1, dtype), False),))
+    found, expected = layer(z[:, None])[:, 0], getattr(np, node)(z[:70_000].astype(complex))
+    is_inside = abs(expected) < LIMIT
+    np.testing.assert_allclose(found[:70_000][is_inside], expected[is_inside], tolerance, tolerance)
+    assert abs(found).max() < 1.5 * LIMIT
+
+
+def test_rows_at_the_rim_and_beyond_get_no_wild_values():
+    x = normal(3000, 1)
+    y = np.sin(2 * x[:, 0].real) + 1j * abs(x[:, 0]) + 0.07 * normal(3000, seed=1)
+    model = ComplexELMRegressor(random_state=0).fit(x[:600], y[:600])
+    assert model.score(x[600:], y[600:]) > 0.7
+    assert abs(model.predict(10 * x) - y[:600].mean()).max() < 2.001 * abs(y - y[:600].mean()).max()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_search_measures_the_error_of_refitting(intercept):
+    hidden, t, w = normal(20, 5), normal(20, 2, seed=1) + 1j, np.linspace(0.5, 2, 20)
+    design, expected = np.column_stack([hidden, np.full(20, intercept)]), 0
+    for i in range(20):
+        left = design.conj().T * w * (np.arange(20) != i)
+        beta = np.linalg.solve(left @ design + np.diag([0.3] * 5 + [1e-12]), left @ t)
+        expected += w[i] * (abs(design[i] @ beta - t[i]) ** 2).sum()
+    found = _best_ridge(hidden, Block(hidden, t, w), Ridge(0.3, intercept))
+    assert found == pytest.approx((expected, 0.3))

@@ -1,22 +1,41 @@
-"""Choosing the spread of the weights, and whether nodes see conjugates, by left-out error."""
+"""Choosing the weights' spread, the ridge, and whether nodes see conjugates, by left-out error.
+
+Complex nodes grow without bound, so a weak ridge gives wild values at the rim of the rows. Only
+each row's own leverage shows that: the usual generalised cross-validation does not.
+"""
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from elmwood._blocks.rows import Block, Rows
+from elmwood._arrays.backend import Array
+from elmwood._arrays.linalg import adjoint
+from elmwood._arrays.threads import serial_blas
+from elmwood._blocks.rows import Block
 from elmwood._complex.nodes import draw
-from elmwood._readouts.ridge import fit_ridge
 from elmwood._readouts.solution import Ridge
 
 _START, _LEAST, _MOST = 0.5, 0.03, 8.0
 # A step must lower the error to this share of itself.
 _GAIN = 0.98
+# A form whose error starts at this many times the other's is searched no further.
+_HOPELESS = 1.5
 _MOST_NODES = 100
 MOST_ROWS = 1500
+# Ridges, as shares of the largest eigenvalue, down to where its rounding begins.
+_RIDGES = np.logspace(1, -14, 31)
 
 
+@dataclass(frozen=True)
+class Choice:
+    spread: float
+    conjugate: bool
+    alpha: float | None
+
+
+@serial_blas()
 def choose(
     sample: Block,
     node: str,
@@ -25,29 +44,49 @@ def choose(
     conjugates: Sequence[bool],
     ridge: Ridge,
     rng: np.random.Generator,
-) -> tuple[float, bool]:
+) -> Choice:
     """A `spread` of None is doubled or halved for as long as that helps."""
-    if spread is not None and len(conjugates) == 1:
-        return spread, conjugates[0]
-    rows, seed = Rows.of(sample), rng.integers(2**32)
+    is_given = spread is not None and len(conjugates) == 1 and ridge.alpha is not None
+    if is_given or len(sample) < 4:
+        return Choice(spread or _START, conjugates[0], ridge.alpha)
+    size, seed = min(n_nodes, _MOST_NODES, len(sample) // 2), rng.integers(2**32)
 
     @functools.cache
-    def error(spread: float, conjugate: bool) -> float:
-        same = np.random.default_rng(seed)
-        layer = draw(node, min(n_nodes, _MOST_NODES), sample.x, spread, conjugate, same)
-        unseen = fit_ridge(rows, layer, ridge, any_precision=False).left_out(len(sample), same)
-        return float(unseen.weights() @ (abs(unseen.x - unseen.t) ** 2).sum(1))
+    def tried(spread: float, conjugate: bool) -> tuple[float, float]:
+        layer = draw(node, size, sample.x, spread, conjugate, np.random.default_rng(seed))
+        # Scaled so, these nodes stand for the full number under the same ridge.
+        return _best_ridge(layer(sample.x) * (n_nodes / size) ** 0.5, sample, ridge)
 
-    def best_spread(conjugate: bool) -> float:
+    def walked(conjugate: bool) -> float:
         best = _START
         for step in (0.5, 2.0):
             while _LEAST < best * step <= _MOST and (
-                error(best * step, conjugate) < _GAIN * error(best, conjugate)
+                tried(best * step, conjugate)[0] < _GAIN * tried(best, conjugate)[0]
             ):
                 best *= step
         return best
 
-    if len(sample) < 3:
-        return spread or _START, conjugates[0]
-    found = [(spread or best_spread(conjugate), conjugate) for conjugate in conjugates]
-    return min(found, key=lambda setting: error(*setting))
+    limit = _HOPELESS * min(tried(spread or _START, each)[0] for each in conjugates)
+    hopeful = [each for each in conjugates if not tried(spread or _START, each)[0] > limit]
+    found = [(spread or walked(each), each) for each in hopeful]
+    spread, conjugate = min(found, key=lambda setting: tried(*setting))
+    return Choice(spread, conjugate, tried(spread, conjugate)[1])
+
+
+def _best_ridge(hidden: Array, sample: Block, ridge: Ridge) -> tuple[float, float]:
+    """The least leave-one-out error, and its alpha."""
+    weights = sample.weights()
+    shares, roots = ridge.fit_intercept * weights / weights.sum(), weights[:, None] ** 0.5
+    hidden, targets = (roots * (part - shares @ part) for part in (hidden, sample.t))
+    squares, vectors = np.linalg.eigh(adjoint(hidden) @ hidden)
+    # Nodes that do not vary have only their rounding left.
+    alphas = _RIDGES * max(squares[-1], 1e-9 * weights.sum())
+    alphas = alphas if ridge.alpha is None else np.array([max(ridge.alpha, alphas[-1])])
+    rotated, inverses = hidden @ vectors, 1 / (abs(squares)[:, None] + alphas)
+    kept = np.maximum(1 - shares[:, None] - (rotated.real**2 + rotated.imag**2) @ inverses, 1e-9)
+    errors = sum(
+        (abs((target[:, None] - rotated @ (inside[:, None] * inverses)) / kept) ** 2).sum(0)
+        for target, inside in zip(targets.T, (adjoint(targets) @ rotated).conj(), strict=True)
+    )
+    best = int(np.argmin(errors))
+    return float(np.min(errors)), float(alphas[best]) if ridge.alpha is None else ridge.alpha

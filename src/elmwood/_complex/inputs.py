@@ -22,6 +22,8 @@ _WRITTEN = re.compile(rf"\(?([-+]?{_NUMBER}(?=[-+]))?[-+]?{_NUMBER}[ij]\)?")
 
 def parts(data: Any) -> tuple[Any, Any]:
     """The real part of a table, and the imaginary part, or None if there is none."""
+    if type(data) is np.ndarray and data.dtype.kind in "fc":
+        return _split(data) if data.dtype.kind == "c" else (data, None)
     if sparse.issparse(data):
         return (data.real, data.imag) if data.dtype.kind == "c" else (data, None)
     if (frame := as_frame(data)) is not None:

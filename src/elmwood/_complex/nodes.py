@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmwood._arrays.backend import Array, empty_columns, namespace
-from elmwood._arrays.elementwise import clip
+from elmwood._arrays.backend import Array, empty_columns, is_tensor, namespace
+from elmwood._arrays.elementwise import clip, compiled_for
 from elmwood._arrays.linalg import product, squared_norms
 from elmwood._nodes.dense import Group
 from elmwood._nodes.layer import Layer
@@ -28,6 +28,9 @@ FUNCTIONS = {
 LIMIT = 10.0
 # Far past the limit, and far short of overflow.
 _REACH = 30.0
+_COMPILED = ("tan", "sin", "tanh", "sinh")
+# NumPy's time for either part of a complex function, in real activations.
+_NUMPY_COST = 2
 
 
 @record("complex_nodes")
@@ -44,13 +47,20 @@ class ComplexNodes(Group):
             other = empty_columns(out.shape[0], self.size, out)
             product(x.conj(), self.mirrored, other)
             out += other
+        is_flat = not is_tensor(out) and out.flags.forc
+        parts = [out.ravel("K").view(out.real.dtype)] if is_flat else [out.real, out.imag]
+        if self.node in _COMPILED and is_flat and compiled_for(parts[0], _NUMPY_COST):
+            from elmwood._complex.compiled import apply
+
+            apply(parts[0], "tan" in self.node, self.node in ("tan", "sin"), _REACH, LIMIT)
+            return
         if self.node in ("sin", "sinh"):
             clip(out.imag if self.node == "sin" else out.real, -_REACH, _REACH)
         # A row right on a branch point gives an infinity, which the limit then removes.
         with np.errstate(divide="ignore"):
             getattr(namespace(out), FUNCTIONS[self.node])(out, out=out)
-        clip(out.real, -LIMIT, LIMIT)
-        clip(out.imag, -LIMIT, LIMIT)
+        for part in parts:
+            clip(part, -LIMIT, LIMIT)
 
 
 def draw(

@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from elmwood._arrays.backend import Array, Backend, to_host
-from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.progress import progress_for
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._complex import choice, inputs, nodes
@@ -29,7 +28,13 @@ from elmwood._readouts.ridge import fit_ridge, require_room
 from elmwood._readouts.solution import Ridge
 
 # A complex function costs about as much as this many multiplications.
-_NODE_COST = 500
+_NODE_COST = 200
+# Up to this many cells of hidden output, a prediction is one block with no threads.
+_DIRECT_CELLS = 2**15
+# No holomorphic function is bounded, so a row past the training rows can get a wild value.
+# Predictions are held within this many times the targets' greatest distance from their centre.
+_REACH = 2.0
+_LEAST_RIDGE_SHARE = 0.1
 
 
 class ComplexELMRegressor(Regressor):
@@ -62,6 +67,7 @@ class ComplexELMRegressor(Regressor):
 
     machine_: Machine
     imaginary_: Numbers
+    reach_: Array
 
     def __init__(
         self,
@@ -109,13 +115,16 @@ class ComplexELMRegressor(Regressor):
             conjugates = [bool(self.conjugate)]
             if self.conjugate == "auto":
                 conjugates = [False, True] if abs(sample.x.imag).sum() else [False]
-            with serial_blas():
-                found = choice.choose(sample, self.node, n_nodes, spread, conjugates, ridge, rng)
-            layer = nodes.draw(self.node, n_nodes, sample.x, *found, rng)
-            solution = fit_ridge(rows, layer, ridge, any_precision=False)
+            found = choice.choose(sample, self.node, n_nodes, spread, conjugates, ridge, rng)
+            layer = nodes.draw(self.node, n_nodes, sample.x, found.spread, found.conjugate, rng)
+            if ridge.alpha is None and found.alpha is not None:
+                # Part of the sample's ridge only guards its thin rim, which more rows fill.
+                share = max(len(sample) / rows.n_rows, _LEAST_RIDGE_SHARE)
+                ridge = Ridge(share * found.alpha, self.fit_intercept)
+            solution = fit_ridge(rows, layer, ridge, any_precision=AUTO.contains(self.dtype))
             machine = Machine(layer, solution.beta, solution.intercept)
             self.machine_ = Backend(dtype=solution.dtype).put(machine)
-            self.weight_scale_, self.conjugate_ = found
+            self.weight_scale_, self.conjugate_ = found.spread, found.conjugate
             self.alpha_, self.dtype_, self.solver_ = solution.alpha, solution.dtype, solution.method
         return self
 
@@ -123,16 +132,9 @@ class ComplexELMRegressor(Regressor):
         encoder, (real, imaginary) = self._encoder(), inputs.parts(X)
         table = encoder.table(real, type(self).__name__)
         other = inputs.zeros_like(table) if imaginary is None else encoder.table(imaginary, "")
-        rows = self._complex_rows(table, other).in_dtype(self.dtype_)
-        rows.backend.require()
-        machine, width = rows.backend.put(self.machine_), self.n_nodes_
-        parts = rows.map(
-            lambda block: to_host(machine(block.x)),
-            work_per_row=width * (4 * rows.n_inputs + _NODE_COST),
-            width=width,
-        )
-        values = self.targets_.decode(np.concatenate(parts))
-        return values if np.iscomplexobj(self.targets_.centre) else values.real.copy()
+        scores = self._scores(table, other)
+        scores = scores if self.targets_.centre.dtype.kind == "c" else scores.real
+        return self.targets_.decode(scores / np.maximum(abs(scores) / self.reach_, 1))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², with |error|² for the squared error, averaged over the outputs."""
@@ -152,6 +154,22 @@ class ComplexELMRegressor(Regressor):
         ]
         return float(np.mean(scores))
 
+    def _scores(self, real: Table, imaginary: Table) -> Array:
+        width, index = self.machine_.layer.size, slice(0, real.n_rows)
+        if real.n_rows * width <= _DIRECT_CELLS and self.device == "cpu":
+            return self.machine_(
+                inputs.encode(self.encoder_, self.imaginary_, real, imaginary, index, self.dtype_)
+            )
+        rows = self._complex_rows(real, imaginary).in_dtype(self.dtype_)
+        rows.backend.require()
+        machine = rows.backend.put(self.machine_)
+        parts = rows.map(
+            lambda block: to_host(machine(block.x)),
+            work_per_row=width * (4 * rows.n_inputs + _NODE_COST),
+            width=width,
+        )
+        return np.concatenate(parts)
+
     def _learn(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         real, imaginary = inputs.parts(X)
         table = as_table(real)
@@ -160,6 +178,8 @@ class ComplexELMRegressor(Regressor):
         self.targets_, y = inputs.learn_targets(y, table.n_rows, owner, self.fit_intercept)
         weights = checked_weights(sample_weight, table.n_rows)
         counted = counted_rows(weights)
+        targets = self.targets_.encode(y if counted is None else y[counted], "complex128")
+        self.reach_ = _REACH * np.maximum(abs(targets).max(axis=0), 1)
         self.encoder_, self.imaginary_ = inputs.learn_encoders(table, other, self.scaling, counted)
         rows = self._complex_rows(table, other, y, weights)
         return rows if counted is None else rows.subset(counted)
