@@ -31,9 +31,9 @@ def accuracy(classes, clusters):
     return counts[linear_sum_assignment(-counts)].sum() / len(classes)
 
 
-def clustered(kind, x, y, seed):
+def clustered(kind, x, y, seed, repeats=2):
     model = kind(len(set(y)), random_state=seed)
-    seconds, labels = harness.best_time(lambda: model.fit_predict(x), 1)
+    seconds, labels = harness.best_time(lambda: model.fit_predict(x), repeats)
     return accuracy(y, labels), seconds
 
 
@@ -63,7 +63,7 @@ def many_rows(options):
     }
     for name, kind in kinds.items():
         with harness.peak_memory() as peak:
-            trial = clustered(kind, scale(x), y, 0)
+            trial = clustered(kind, scale(x), y, 0, repeats=1)
         harness.print_row(name, shown([trial]), f"{peak[0]:.0f} MB")
 
 

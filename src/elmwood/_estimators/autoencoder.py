@@ -77,12 +77,13 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         Hidden nodes between the codes and the rebuilt rows. With 0 the decoder is linear, as
         "auto" makes it for linear codes and wide sparse rows.
     max_iter : "auto" or int
-        The most rounds, each of which starts from the last one's β.
+        The most rounds, each of which starts from the last one's β. 1 is a single random pass.
     tol : "auto" or float
         For PCA, the relative misfit of each axis; for NMF, the error's relative fall in a round.
     scaling : "auto", "standard", "range" or "none"
         "auto" leaves columns as they are for linear and non-negative codes, as PCA and NMF do.
     random_state, dtype, device, verbose : as for `ELMRegressor`
+        Linear codes of a float32 array are float32, as in PCA.
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {

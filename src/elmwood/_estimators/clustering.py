@@ -9,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
+from elmwood._blocks.rows import block_rows_for, even_slices
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, Allowed, whole
 from elmwood._graphs.anchors import Blend
@@ -93,7 +94,8 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             beta = smoothest(forms, anchors, width, self.alpha)
             self.partition_ = partition(forms, beta, graph.weights, self.n_clusters, rng)
             self.embedding_ = self._keep(Blend(space, anchors, beta), forms, table, np.asarray)
-            self.labels_ = self.partition_(self.embedding_)
+            blocks = even_slices(slice(0, table.n_rows), block_rows_for(self.n_clusters))
+            self.labels_ = np.concatenate([self.partition_(self.embedding_[b]) for b in blocks])
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
