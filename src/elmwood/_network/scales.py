@@ -13,8 +13,9 @@ from elmwood._records import record
 KNEE = 32.0
 _LEAST_GAIN = 1.15
 _MOST_JUDGED, _ROWS_A_JUDGED = 48, 8
-# In variances of the noise, and as a share of what the feature's logarithm explains.
-_CLEAR_GAIN, _LEAST_SHARE = 16.0, 0.1
+# In variances of the noise, more than fitting one far row can gain; and as a share
+# of what the feature's logarithm explains.
+_CLEAR_GAIN, _LEAST_SHARE = 50.0, 0.1
 
 
 @record("network_scales")
