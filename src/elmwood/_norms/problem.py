@@ -1,4 +1,4 @@
-"""loss + weight × penalty, for any pair of them.
+"""loss + weight × penalty, for any pair of them, by the method that suits it.
 
 An order below 1 is not convex. Its search starts from the order 1, solves convex problems that
 touch it at the present point, and keeps a point only if the true objective falls.
