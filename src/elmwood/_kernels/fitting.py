@@ -147,6 +147,7 @@ class _Job:
             kernel, centres, machine, found.alpha, found.dtype, found.method, False, unseen
         )
 
+    @serial_blas()
     def if_landmarks_suffice(self, block: Block) -> Fitted | None:
         """They suffice if doubling their number hardly changes the left-out error."""
         # A landmark is never quite left out, since its node stays.

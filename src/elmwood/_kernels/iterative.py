@@ -10,7 +10,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky, solve_cholesky, squared_norms
-from elmwood._arrays.threads import Team
+from elmwood._arrays.threads import Team, serial_blas
 from elmwood._blocks.rows import Block, Rows
 from elmwood._kernels.exact import Exact
 from elmwood._kernels.kernel import Kernel, lower_product
@@ -38,6 +38,7 @@ class _Preconditioner:
         return self.precisions * (residuals - explained)
 
 
+@serial_blas()
 def by_conjugate_gradients(
     matrix: Array, rows: Block, kernel: Kernel, alpha: float, intercept: bool, n_unseen: int
 ) -> Exact | None:
