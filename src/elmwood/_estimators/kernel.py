@@ -148,7 +148,8 @@ class KernelELMRegressor(KernelELM, Regressor):
         The ridge, 1/C.
     degree, coef0 : of the "poly" and "sigmoid" kernels
     n_landmarks : "auto", None or int
-        None is the exact kernel. "auto" is exact up to 20,000 rows, if they fit in memory.
+        None is the exact kernel. "auto" takes landmarks beyond 20,000 rows, where memory is
+        short, or where a trial shows that they suffice.
     fit_intercept, scaling, random_state, dtype, device, verbose : as for `ELMRegressor`
     """
 
