@@ -77,3 +77,29 @@ def test_wide_sparse_rows_give_what_their_dense_form_gives(settings, scaling):
     layer.fit(x, sample_weight=np.arange(600) < 300)
     assert scaling == "none" or layer.weights_.shape[0] == len(set(x[:300].indices))
     np.testing.assert_allclose(layer.transform(x), layer.transform(x.toarray()), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_levels", [5, 900])
+def test_long_columns_of_text_are_read_alike_in_blocks_and_chunks(n_levels):
+    rng = np.random.default_rng(0)
+    text = (
+        pd.Series(rng.integers(n_levels, size=40_000))
+        .map("v{}".format)
+        .mask(rng.random(40_000) < 0.1)
+    )
+    frame = pd.DataFrame({"text": text, "level": text.astype("category")})
+    layer = HiddenLayer(3, node="linear", random_state=0).fit(frame)
+    chunked = pa.concat_tables(
+        pa.table({"text": part, "level": part.dictionary_encode()})
+        for part in (pa.array(text[:20_000]), pa.array(text[20_000:]))
+    )
+    for table in (frame, chunked, pl.from_pandas(frame)):
+        np.testing.assert_allclose(layer.transform(table)[-500:], layer.transform(frame[-500:]))
+
+
+@pytest.mark.parametrize("centre", [0, 1e6])
+def test_float32_rows_give_what_the_same_values_give_in_float64(centre):
+    x = (centre + np.random.default_rng(0).normal(size=(50, 3))).astype("float32")
+    layer = HiddenLayer(9, dtype="float32", random_state=0).fit(x)
+    x[0, 0] = 3e38
+    np.testing.assert_allclose(layer.transform(x), layer.transform(x.astype(float)), atol=1e-5)

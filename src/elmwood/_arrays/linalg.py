@@ -71,9 +71,11 @@ def solve_lower(factor: Array, right: Array, *, transposed: bool = False) -> Arr
     if is_tensor(factor):
         matrix = adjoint(factor) if transposed else factor
         return namespace(factor).linalg.solve_triangular(matrix, right, upper=transposed)
-    return scipy.linalg.solve_triangular(
-        factor, right, lower=True, trans="C" if transposed else "N", check_finite=False
-    )
+    if not (right.size and factor.flags.f_contiguous):
+        trans = "C" if transposed else "N"
+        return scipy.linalg.solve_triangular(factor, right, trans, lower=True, check_finite=False)
+    # SciPy's wrapper costs several times a small solve.
+    return get_lapack_funcs("trtrs", (factor, right))(factor, right, 1, 2 * transposed)[0]
 
 
 def solve_cholesky(factor: Array, right: Array) -> Array:

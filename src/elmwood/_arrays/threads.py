@@ -97,6 +97,8 @@ class Team:
 
     def map(self, work: Callable[[slice], _Result], n_items: int, cost: float) -> list[_Result]:
         """`work` on shares of `range(n_items)`. `cost` is of the whole, in multiplications."""
+        if cost < 2 * _SHARE_COST:
+            return [work(slice(0, n_items))]
         first, *rest = shares(n_items, min(self.cores, int(cost // _SHARE_COST)))
         others = [self._pool.submit(work, share) for share in rest]
         return [work(first), *(future.result() for future in others)]

@@ -22,6 +22,8 @@ _Sum = TypeVar("_Sum")
 
 _BLOCK_CELLS = 2**20
 _SCRATCH_BYTES = 2**30
+# No more, so that a block of sparse rows can still be made dense.
+_SPARSE_GAIN = 32
 # Below this many multiplications, starting a thread costs more than it saves.
 _THREAD_WORK = 2**23
 
@@ -91,6 +93,7 @@ class Rows:
     backend: Backend = HOST
     progress: Progress = silent
     parts: Any = None
+    is_sparse: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's workers report no progress."""
@@ -100,7 +103,13 @@ class Rows:
     def of(block: Block, backend: Backend = HOST, progress: Progress = silent) -> "Rows":
         n_outputs = 0 if block.t is None else block.t.shape[1]
         n_rows, n_inputs = block.x.shape
-        return Rows(lambda index, _: block[index], n_rows, n_inputs, n_outputs, backend, progress)
+        shape, is_sparse = (n_rows, n_inputs, n_outputs), sparse.issparse(block.x)
+        return Rows(lambda index, _: block[index], *shape, backend, progress, None, is_sparse)
+
+    @property
+    def input_cells(self) -> int:
+        """About how many numbers a row's inputs take."""
+        return self.n_inputs // (_SPARSE_GAIN if self.is_sparse and self.backend.is_numpy else 1)
 
     def in_dtype(self, dtype: str) -> "Rows":
         return replace(self, backend=replace(self.backend, dtype=dtype))
@@ -159,7 +168,7 @@ class Rows:
         return self.reduce(
             lambda blocks: [function(block) for block in blocks],
             lambda first, second: first + second,
-            block_rows=self.block_rows(max(width, self.n_inputs)),
+            block_rows=self.block_rows(max(width, self.input_cells)),
             work_per_row=work_per_row,
         )
 
@@ -172,7 +181,7 @@ class Rows:
         return self.reduce(
             lambda blocks: functools.reduce(add, map(function, blocks)),
             add,
-            block_rows=self.block_rows(max(width, self.n_inputs)),
+            block_rows=self.block_rows(max(width, self.input_cells)),
             work_per_row=width * (self.n_inputs + 30),
             stage=stage,
         )

@@ -144,8 +144,9 @@ class Estimator(BaseEstimator):
                 None if weights is None else weights[index],
             )
 
-        progress = progress_for(self.verbose)
-        return Rows(source, table.n_rows, encoder.width, n_outputs, self._backend(), progress)
+        shape, progress = (table.n_rows, encoder.width, n_outputs), progress_for(self.verbose)
+        is_sparse = table.is_sparse and encoder.numbers.stays_sparse
+        return Rows(source, *shape, self._backend(), progress, None, is_sparse)
 
     def _travelling(self) -> Self:
         """A copy that holds only what a worker needs to predict."""

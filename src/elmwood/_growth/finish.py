@@ -45,12 +45,11 @@ class Finished:
 
     def nodes(self) -> list[tuple[Group, Array]]:
         """Groups, each with its places in the readout."""
-        found = []
+        found, places = [], np.zeros(len(self.grower.means), np.intp)
+        places[self.numbers] = np.arange(len(self.numbers))
         for kept in self.grower.kept:
-            if len(staying := np.flatnonzero(np.isin(kept.numbers, self.numbers))):
-                found.append(
-                    (kept.group.take(staying), self.numbers.searchsorted(kept.numbers[staying]))
-                )
+            if len(staying := np.flatnonzero(places[kept.numbers])):
+                found.append((kept.group.take(staying), places[kept.numbers[staying]]))
         return found
 
     def intercept(self, beta: Array) -> Array:
@@ -106,8 +105,9 @@ class Finished:
         objective, gradient = evaluate(readout.beta)
         for _ in range(_PASSES):
             direction = directions.next(gradient)
-            bend = readout.bend(direction, readout.outputs(direction), boost)
-            beta = readout.beta + caution * np.vdot(direction, gradient) / bend * direction
+            slope = np.vdot(direction, gradient)
+            length = caution * slope / readout.bend(direction, readout.outputs(direction), boost)
+            beta = readout.beta + length * direction
             if (trial := evaluate(beta))[0] < objective:
                 objective, gradient = trial
                 readout.set(beta)

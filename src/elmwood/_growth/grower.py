@@ -8,7 +8,7 @@ from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import squared_norms
 from elmwood._growth import local
 from elmwood._growth.families import Family, Offspring, fresh_local
-from elmwood._growth.guide import Guide, Inputs, cost_of, draw_index
+from elmwood._growth.guide import Guide, Inputs, cost_of, draw_index, part_of
 from elmwood._growth.losses import Squared
 from elmwood._growth.readout import Readout
 from elmwood._nodes.dense import Group, Projection
@@ -131,7 +131,7 @@ class Grower:
         x = self.inputs.of(group)
 
         def write(share: slice) -> None:
-            group.take(np.arange(share.start, share.stop)).write(x, out[share].T)
+            part_of(group, share).write(x, out[share].T)
 
         self.readout.team.map(write, group.size, cost_of(group, x))
 

@@ -20,7 +20,7 @@ _CACHED_CELLS = 2**17
 
 
 def draw_index(odds: Array, shape: Shape, rng: np.random.Generator) -> Array:
-    totals = np.cumsum(odds, dtype=float)
+    totals = odds.cumsum(dtype=float)
     return np.minimum(totals.searchsorted(rng.random(shape) * totals[-1], "right"), len(odds) - 1)
 
 
@@ -32,6 +32,11 @@ def focus(needs: Array, most: int, rng: np.random.Generator) -> tuple[Array, Arr
         chances *= min(4, (most - is_sure.sum()) / (chances[~is_sure].sum() + 1e-9))
     rows = np.flatnonzero(rng.random(len(needs), np.float32) < chances)
     return rows, np.maximum(1 / chances[rows], 1).astype(np.float32)
+
+
+def part_of(group: Group, share: slice) -> Group:
+    is_whole = share.stop - share.start == group.size
+    return group if is_whole else group.take(np.arange(share.start, share.stop))
 
 
 def cost_of(group: Group, x: Array) -> float:
@@ -90,7 +95,7 @@ class Guide:
             buffer = np.empty((min(step, share.stop - share.start), n_rows), np.float32)
             found = []
             for start in range(share.start, share.stop, step):
-                part = group.take(np.arange(start, min(start + step, share.stop)))
+                part = part_of(group, slice(start, min(start + step, share.stop)))
                 out = buffer[: part.size]
                 part.write(x, out.T)
                 sums = out @ self._against

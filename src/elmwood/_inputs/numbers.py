@@ -42,8 +42,12 @@ class Numbers:
         if table.is_sparse and self.stays_sparse:
             return self._encode_sparse(table, rows, dtype)
         raw = dense(table.numbers(rows, self.columns))
-        values = raw - self.centre
-        values /= self.scale
+        centre, scale = (
+            self._single if raw.dtype == dtype == "float32" else (self.centre, self.scale)
+        )
+        with np.errstate(over="ignore"):
+            values = raw - centre
+            values /= scale
         marks = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
         flat = values.ravel("K")
         if not np.vdot(flat, flat) < _LARGEST**2:
@@ -52,6 +56,13 @@ class Numbers:
         if marks is not None:
             return np.concatenate([values, marks], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
+
+    @cached_property
+    def _single(self) -> tuple[Array, Array]:
+        """The centre and scale in float32, which is twice as fast, if that holds them well."""
+        is_tame = (abs(self.centre) <= 8 * self.scale) & (abs(np.log10(self.scale)) < 9)
+        dtype = "float32" if is_tame.all() else "float64"
+        return self.centre.astype(dtype), self.scale.astype(dtype)
 
     @cached_property
     def _places(self) -> Array:

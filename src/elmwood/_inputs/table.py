@@ -112,6 +112,7 @@ class FrameTable(Table):
         self._order = np.arange(self.n_columns)
         self._is_short = self.n_rows <= _FEW_ROWS and not all(self._plain)
         self._selections: dict[bytes, nw.DataFrame[Any]] = {}
+        self._coded: dict[int, Any] = {}
 
     def storage(self, column: int) -> Storage:
         dtype = self.dtypes[column]
@@ -152,16 +153,15 @@ class FrameTable(Table):
         is_text = self.dtypes[column] == nw.String or self.storage(column) == "category"
         if self._count(rows) < _ARROW_FROM or not is_text:
             return super().distinct(rows, column)
-        import pyarrow as pa
-
-        series = self._series(rows, column)
-        try:
-            coded = pa.table([series.to_arrow()], ["cells"])[0].combine_chunks().dictionary_encode()
-        except pa.ArrowException:
-            # pandas lets a column mix numbers and text, and Arrow does not.
+        if column not in self._coded:
+            self._coded[column] = _coded(self._series(slice(None), column))
+        if (coded := self._coded[column]) is None:
             return super().distinct(rows, column)
-        cells = [*coded.dictionary.to_pylist(), None]
-        return cells, coded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
+        cells, places = coded[0], coded[1][rows]
+        if len(cells) > len(places) // 8:
+            present, places = np.unique(places, return_inverse=True)
+            cells = cells.take(present)
+        return cells.to_pylist(), places.astype(np.intp)
 
     @cached_property
     def _objects(self) -> ArrayTable:
@@ -204,12 +204,27 @@ class FrameTable(Table):
         position = {label: j for j, label in enumerate(self.labels)}
         order = [position.get(name, 0) for name in names]
         table = copy.copy(self)
-        table.n_columns, table.names, table._selections = len(names), names, {}
+        table.n_columns, table.names, table._selections, table._coded = len(names), names, {}, {}
         table.labels = [self.labels[j] for j in order]
         table.dtypes = [self.dtypes[j] for j in order]
         table._plain, table._order = [self._plain[j] for j in order], self._order[order]
         vars(table).pop("_objects", None)
         return table
+
+
+def _coded(series: Any) -> tuple[Any, Array] | None:
+    """A column's different cells in Arrow, with a gap last, and each row's place among them."""
+    import pyarrow as pa
+
+    try:
+        whole = pa.table([series.to_arrow()], ["cells"])[0]
+        coded = whole.dictionary_encode().unify_dictionaries().combine_chunks()
+    except pa.ArrowException:
+        # pandas lets a column mix numbers and text, and Arrow does not.
+        return None
+    cells = pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.dictionary.type)])
+    places = coded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
+    return cells, places.astype(np.min_scalar_type(len(cells)))
 
 
 def _as_floats(counts: Any) -> Array:

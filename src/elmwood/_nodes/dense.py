@@ -3,8 +3,8 @@
 The last axis of each array runs over the nodes.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -39,15 +39,11 @@ class Group:
         type_of(self.node).activate(out)
 
     def take(self, index: Array) -> Self:
-        return replace(self, **{name: _taken(array, index) for name, array in self._arrays()})
+        return self._with_arrays(lambda _, array: _taken(array, index))
 
     def join(self, others: Sequence[Self]) -> Self:
         """These nodes, then those of other groups of the same type."""
-        joined = {
-            name: _joined([array, *(getattr(other, name) for other in others)])
-            for name, array in self._arrays()
-        }
-        return replace(self, **joined)
+        return self._with_arrays(lambda name, own: _joined([own, *(vars(o)[name] for o in others)]))
 
     def parameters(self, n_features: int) -> tuple[Array, Array]:
         return dense(self.weights), self.biases
@@ -55,8 +51,9 @@ class Group:
     def label(self) -> str:
         return name_of(self.node)
 
-    def _arrays(self) -> list[tuple[str, Array]]:
-        return [(name, value) for name, value in vars(self).items() if hasattr(value, "ndim")]
+    def _with_arrays(self, changed: Callable[[str, Array], Array]) -> Self:
+        fields = [(name, getattr(self, name)) for name in self.__dataclass_fields__]
+        return type(self)(*[changed(k, v) if hasattr(v, "ndim") else v for k, v in fields])
 
     def _argument(self, x: Array, out: Array) -> None:
         product(x, self.weights, out)
@@ -128,8 +125,12 @@ class Fuzzy(Group):
 
 
 def _taken(array: Array, index: Array) -> Array:
-    return array[:, index] if sparse.issparse(array) else array.take(index, axis=-1)
+    return array.take(index, axis=-1) if type(array) is np.ndarray else array[:, index]
 
 
 def _joined(arrays: list[Array]) -> Array:
-    return sparse.hstack(arrays, "csr") if sparse.issparse(arrays[0]) else np.hstack(arrays)
+    return (
+        np.concatenate(arrays, -1)
+        if type(arrays[0]) is np.ndarray
+        else sparse.hstack(arrays, "csr")
+    )

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from elmwood._arrays import elementwise
-from elmwood._arrays.backend import Array, dense, namespace
+from elmwood._arrays.backend import Array, namespace
 from elmwood._nodes.dense import Group
 from elmwood._records import record
 
@@ -57,9 +58,11 @@ class Link(Group):
     high: Array
 
     def write(self, x: Array, out: Array) -> None:
-        xp = namespace(out)
-        held = xp.minimum(xp.maximum(dense(x[:, self.features]), self.low), self.high)
-        xp.add(held * self.weights, self.biases, out=out)
+        xp, taken = namespace(out), x[:, self.features]
+        xp.maximum(taken.toarray("F") if sparse.issparse(x) else taken, self.low, out=out)
+        xp.minimum(out, self.high, out=out)
+        out *= self.weights
+        out += self.biases
 
     def parameters(self, n_features: int) -> tuple[Array, Array]:
         weights = np.zeros((n_features, self.size))

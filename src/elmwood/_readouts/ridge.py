@@ -80,7 +80,7 @@ def _reduced(
     return rows.reduce(
         task,
         merge,
-        block_rows=max(rows.block_rows(max(width, rows.n_inputs)), least_block),
+        block_rows=max(rows.block_rows(max(width, rows.input_cells)), least_block),
         work_per_row=width * (width // 2 + rows.n_inputs + 30),
         scratch_bytes=12 * width**2,
         stage="Summing rows",
