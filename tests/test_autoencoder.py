@@ -91,6 +91,16 @@ def test_one_wild_value_does_not_spoil_the_other_rows():
     assert error(ours, DIGITS[400:]) < 1.15 * error(best, DIGITS[400:])
 
 
+@pytest.mark.parametrize("kind", KINDS[:3], ids=str)
+def test_a_float32_array_is_coded_as_well_in_float32(kind):
+    x = DIGITS[:400] + 1000
+    single, usual = (
+        ELMAutoencoder(6, random_state=0, **kind).fit(x.astype(dtype)) for dtype in "fd"
+    )
+    assert single.transform(x).dtype == np.float32
+    assert error(single, x) == pytest.approx(error(usual, x), rel=0.01)
+
+
 def test_sparsity_removes_weights_but_no_component():
     models = [
         ELMAutoencoder(100, kind="sparse", sparsity=share, random_state=0).fit(DIGITS)

@@ -83,7 +83,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     scaling : "auto", "standard", "range" or "none"
         "auto" leaves columns as they are for linear and non-negative codes, as PCA and NMF do.
     random_state, dtype, device, verbose : as for `ELMRegressor`
-        Linear codes of a float32 array are float32, as in PCA.
+        A float32 array gets float32 codes, as in PCA, unless they are non-negative.
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
@@ -153,12 +153,14 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         with self._fitting(), nullcontext() if self.kind == "nonnegative" else serial_blas():
             known, rng = self._plain_scatter(X, sample_weight), self._rng()
             rows = self._training_rows(X, y, sample_weight, has_no_gaps=known is not None)
-            # As in PCA, linear codes keep the precision of their input.
-            if self._is_pca() and is_plain(X):
-                rows = replace(rows, backend=self._backend(X.dtype.name))
+            # As in PCA, codes keep the precision of an array. A ridge is still solved in float64.
+            keeps_precision = is_plain(X) and self.kind != "nonnegative"
+            backend = self._backend(X.dtype.name if keeps_precision else "float64")
+            if self._is_pca():
+                rows = replace(rows, backend=backend)
             elif self.kind != "nonnegative" and self.node != "linear":
                 rows = tamed(rows)
-            self.dtype_ = rows.backend.dtype
+            self.dtype_ = backend.dtype
             known = known and encoded_scatter(self.encoder_, *known)
             codes, decoder = self._learn(rows, self._count(rows), rng, known)
             self.codes_, self.decoder_ = Backend(dtype=self.dtype_).put((codes, decoder))
@@ -344,6 +346,8 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"][: 1 + self._is_pca()]
+        tags.transformer_tags.preserves_dtype = ["float64"]
+        if self.kind != "nonnegative":
+            tags.transformer_tags.preserves_dtype.append("float32")
         tags.input_tags.positive_only = self.kind == "nonnegative"
         return tags
