@@ -83,7 +83,10 @@ class Numbers:
             _refuse_infinite(places[np.isinf(data)], self.columns, table)
             _mend(values)
         parts = values.astype(dtype, copy=False), places, starts.astype(raw.indptr.dtype)
-        return sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
+        encoded = sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
+        # Otherwise SciPy does this later through a view, and leaves the original corrupt.
+        encoded.sum_duplicates()
+        return encoded
 
 
 def learn_numbers(
