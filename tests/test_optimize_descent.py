@@ -157,3 +157,23 @@ def test_sscg_reaches_the_loss_of_scg_in_fewer_passes():
     )
     assert fast.loss <= slow.loss
     assert fast.n_passes <= 0.65 * slow.n_passes
+
+
+@pytest.mark.parametrize("solver", ["scg", "sscg"])
+def test_the_short_steps_after_many_rejections_are_not_taken_for_convergence(solver):
+    curvatures, history = np.linspace(1, 30, 20), []
+
+    def objective(x):
+        cliff = 1e9 * (2 <= len(history) < 12)
+        return 1 + curvatures @ x**2 / 2 + cliff, curvatures * x
+
+    result = minimize(
+        objective,
+        np.ones(20),
+        solver=solver,
+        max_iter=200,
+        tol=1e-3,
+        callback=lambda _, loss: history.append(loss),
+    )
+    assert result.converged
+    assert result.loss < 1.01

@@ -107,11 +107,15 @@ class Run:
             self._steps_since_not_finite = 0
         return Point(x, float(loss), gradient, finite)
 
-    def record(self, point: Point) -> None:
-        """End an iteration at `point`, which is the present one if the step was rejected."""
+    def record(self, point: Point, *, was_short: bool = False) -> None:
+        """End an iteration at `point`, which is the present one if the step was rejected.
+
+        A step that `was_short` of what the loss allowed says nothing about convergence.
+        """
         if point is not self.point:
             self.point = point
-            self._recent.append(point)
+            if not was_short:
+                self._recent.append(point)
             self._steps_since_not_finite += 1
         self._history.append(point.loss)
         if self._callback is not None and self._callback(point.x, point.loss):

@@ -7,6 +7,8 @@ from elmwood._descent.run import Run, Vector
 
 # A NaN, an infinity or a huge loss counts as this ratio, which makes the step ten times shorter.
 _WORST_RATIO = -8.0
+# The ratio nears 2 if the loss is still falling in a straight line at the end of the step.
+_SHORT_RATIO = 1.8
 _MOST_REJECTIONS = 30
 _EPSILON = np.finfo(np.float64).eps
 
@@ -54,7 +56,7 @@ def _descend_until_stuck(run: Run, source: Measured) -> Vector:
             scale += scaled_curvature * (1 - ratio) / squared_length
 
         accepted = trial.finite and trial.loss < here.loss
-        run.record(trial if accepted else here)
+        run.record(trial if accepted else here, was_short=ratio > _SHORT_RATIO)
         n_steps += accepted
         n_rejections = 0 if accepted else n_rejections + 1
         n_ties = n_ties + 1 if trial.loss == here.loss else 0
