@@ -53,7 +53,7 @@ def by_conjugate_gradients(
     budget = size // (_STEP_COST[0] + _STEP_COST[1] * right[0].size)
     if budget < _LEAST_BUDGET:
         return None
-    layer = whitened(kernel, rows.x[:_LANDMARKS], 1e-10).layer
+    layer = whitened(kernel, rows.x[:_LANDMARKS], 1e-10, any_precision=False).layer
     work = layer.size * (layer.size + rows.x.shape[1])
     features = np.vstack(Rows.of(rows).map(lambda block: layer(block.x), work_per_row=work))
     spreads = np.maximum(1 - squared_norms(features), 0) + alpha / rows.weights()

@@ -16,6 +16,7 @@ from elmwood._readouts.solution import Ridge, Solution
 _BAND = 256
 # Whitening magnifies rounding by one over the root of the least pivot.
 _SINGLE_PIVOT = 1e3
+_FIRM_SHARE, _SLIGHT = 0.9, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,26 +50,30 @@ class Landmarks:
     bears_single: bool
 
 
-def whitened(kernel: Kernel, candidates: Array, detail: float) -> Landmarks:
-    """A candidate is dropped if the others explain all but `detail` of its kernel's height."""
+def whitened(kernel: Kernel, candidates: Array, detail: float, any_precision: bool) -> Landmarks:
+    """A candidate is dropped if the others explain all but `detail` of its kernel's height.
+
+    With `any_precision`, so are those that would rule out float32, if they are few or slight.
+    """
     height = kernel.height(candidates)
     matrix = kernel.matrix(candidates, HOST)
     factor, pivots, rank, _ = lapack.dpstrf(matrix, detail * height, lower=1, overwrite_a=1)
+    least = _SINGLE_PIVOT * kernel.rounding(candidates, "float32")
+    n_firm = int(np.count_nonzero(factor.diagonal()[:rank] ** 2 >= least * height))
+    is_single = any_precision and (n_firm >= _FIRM_SHARE * rank or least <= _SLIGHT * detail)
+    rank = n_firm if is_single else rank
     factor = np.tril(factor[:rank, :rank]) if rank else np.ones((1, 1))
     kept = candidates[pivots[: len(factor)] - 1]
-    least = _SINGLE_PIVOT * kernel.rounding(kept, "float32") * height
     nodes = _Whitened(kernel.layer(kept, HOST), lapack.dtrtri(factor, lower=1)[0].T)
-    return Landmarks(kept, Layer((nodes,)), float(factor[-1, -1]) ** 2 >= least)
+    return Landmarks(kept, Layer((nodes,)), is_single)
 
 
 def fit_landmarks(
     rows: Rows, kernel: Kernel, candidates: Array, ridge: Ridge, detail: float, any_precision: bool
 ) -> tuple[Array, Machine, Solution]:
     """The candidates that were kept, a host machine with a node at each, and its solution."""
-    found = whitened(kernel, candidates, detail)
-    solution = fit_ridge(
-        rows, found.layer, ridge, any_precision=any_precision and found.bears_single
-    )
+    found = whitened(kernel, candidates, detail, any_precision)
+    solution = fit_ridge(rows, found.layer, ridge, any_precision=found.bears_single)
     nodes = found.layer.groups[0]
     beta = like(nodes.mix, solution.beta) @ solution.beta
     return found.kept, HOST.put(Machine(nodes.inner, beta, solution.intercept)), solution
