@@ -113,7 +113,11 @@ def _folds(table: Table, rows: Index) -> Array:
 
 
 def _main_directions(targets: Array) -> Array:
-    """The targets' leading principal components, each with unit variance."""
+    """The leading principal components of the targets with tamed tails, of unit variance."""
+    low, middle, high = np.quantile(targets[:: -(-len(targets) // 4096)], [0.25, 0.5, 0.75], axis=0)
+    is_spread = high - low > 1e-9
+    tamed = np.arcsinh((targets - middle) / np.where(is_spread, high - low, 1))
+    targets = np.where(is_spread, tamed, targets)
     centred = targets - targets.mean(axis=0)
     variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
     kept = np.flatnonzero(variances > 1e-9 * variances[-1])[-_MOST_MEANS:]
