@@ -278,3 +278,12 @@ def test_landmarks_replace_the_exact_kernel_only_where_they_lose_nothing(monkeyp
     assert model.score(x, x[:, 0] * x[:, 1]) > 0.98
     assert model.fit(x, np.sin(6 * x).prod(1) + rng.normal(0, 0.05, 1200)).is_exact_
     assert model.set_params(alpha=1.0).fit(x, noisy).is_exact_
+
+
+def test_few_landmarks_for_many_rows_get_a_wider_kernel(monkeypatch):
+    x, y = make_friedman1(6000, 5, noise=0.3, random_state=0)
+    model = KernelELMRegressor("rbf", n_landmarks=50, random_state=0)
+    gamma, score = model.fit(x[:5000], y[:5000]).gamma_, model.score(x[5000:], y[5000:])
+    monkeypatch.setattr(fitting, "_MOST_HALVINGS", 0)
+    assert gamma < model.fit(x[:5000], y[:5000]).gamma_
+    assert score > model.score(x[5000:], y[5000:])

@@ -35,6 +35,9 @@ _LARGE = 1000
 _SHORTCUTS_FROM = 5000
 # Numbers of landmarks, each with the largest share by which it may change the error.
 _TRIALS = ((250, np.inf), (500, 0.06), (1000, 0.015))
+# In rows for each landmark: from how many wider kernels are tried, and on how many.
+_WIDENING_FROM, _WIDENING_ROWS = 100, 10
+_MOST_HALVINGS, _WIDENING_GAIN = 4, 0.01
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,17 @@ def fit_kernel(rows: Rows, wanted: Wanted, request: Request, rng: np.random.Gene
     require_room(rows.n_rows, count, rows.n_outputs)
     # The kernel must be wide enough for the landmarks, so it is chosen on about as many rows.
     sample = rows.sample(max(count, 256), rng)
-    job = _Job(rows, *choose(sample, wanted, rng, rows.progress), wanted, request, rng)
-    return job.by_landmarks(sample[rng.permutation(len(sample))[:count]], request.n_unseen)
+    candidates = sample[rng.permutation(len(sample))[:count]]
+
+    def job_for(wanted: Wanted) -> _Job:
+        return _Job(rows, *choose(sample, wanted, rng, rows.progress), wanted, request, rng)
+
+    if wanted.chooses_gamma and rows.n_rows >= _WIDENING_FROM * count:
+        jobs = [job_for(replace(wanted, kernels=[kernel])) for kernel in wanted.kernels]
+        job = _best_widened(jobs, candidates, rows.sample(_WIDENING_ROWS * count, rng), rng)
+    else:
+        job = job_for(wanted)
+    return job.by_landmarks(candidates, request.n_unseen)
 
 
 def _in_memory(rows: Rows, wanted: Wanted, request: Request, rng: np.random.Generator) -> Fitted:
@@ -164,3 +176,32 @@ class _Job:
                 return None
             before = error
         return replace(fitted, unseen=unseen[: 2 * self.request.n_unseen])
+
+
+@serial_blas()
+def _best_widened(
+    jobs: list[_Job], candidates: Block, sample: Block, rng: np.random.Generator
+) -> _Job:
+    """Halve each gamma while that helps. It is the landmarks that limit so long a table."""
+    is_held = rng.permutation(len(sample)) % 4 == 0
+    held, rest = sample[is_held], Rows.of(sample[~is_held], jobs[0].rows.backend)
+
+    def error(job: _Job) -> float:
+        machine = replace(job, rows=rest).by_landmarks(candidates, 0).machine
+        scores = Rows.of(held).map(
+            lambda block: machine(block.x), work_per_row=30 * len(candidates)
+        )
+        return error_of(replace(held, x=np.vstack(scores)), job.wanted.has_classes)
+
+    def widened(best: _Job) -> tuple[float, _Job]:
+        least = error(best)
+        for _ in range(_MOST_HALVINGS):
+            kernel = replace(best.kernel, gamma=best.kernel.gamma / 2)
+            # A wider kernel needs a much weaker ridge.
+            wider = replace(best, kernel=kernel, alpha=best.alpha / 10)
+            if (found := error(wider)) >= (1 - _WIDENING_GAIN) * least:
+                break
+            best, least = wider, found
+        return least, best
+
+    return min(map(widened, jobs), key=lambda pair: pair[0])[1]
