@@ -11,6 +11,15 @@ import numpy as np
 import psutil
 from sklearn.metrics import accuracy_score, r2_score
 
+MOST_SECONDS = 150
+# Once a peer has taken this many times our time, the outcome is clear and it is stopped.
+PATIENCE = 2
+
+
+@dataclass(frozen=True)
+class Stopped:
+    seconds: float
+
 
 @dataclass(frozen=True)
 class Result:
@@ -72,6 +81,17 @@ def geometric_mean(values):
 def shown_time(seconds):
     unit, size = ("s", 1) if seconds >= 0.1 else ("ms", 1e-3) if seconds >= 1e-4 else ("µs", 1e-6)
     return f"{float(f'{seconds / size:.2g}'):g} {unit}"
+
+
+def cell(ours, theirs):
+    """Our time, and how many times as fast as the peer that is."""
+    if not isinstance(ours, float):
+        return "" if ours is None else f"over {shown_time(ours.seconds)}"
+    if theirs is None:
+        return shown_time(ours)
+    is_stopped = isinstance(theirs, Stopped)
+    speed = (theirs.seconds if is_stopped else theirs) / ours
+    return f"{shown_time(ours)}, {'>' * is_stopped}{float(f'{speed:.2g}'):g}×"
 
 
 def print_header(*titles):

@@ -1,7 +1,5 @@
-"""Reading files beside the parsers alone, and the command line's own time."""
+"""Reading files beside the parsers alone."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -82,40 +80,5 @@ def dialects(options):
         _compare("5,000 columns", path, "pyarrow", csv.read_csv)
 
 
-PEER_SCRIPTS = {
-    "boosting, fit": """
-import joblib, pandas
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.model_selection import cross_val_score
-X = pandas.read_csv("t.csv")
-y = X.pop(X.columns[-1])
-print(cross_val_score(HistGradientBoostingRegressor(), X, y).mean())
-joblib.dump(HistGradientBoostingRegressor().fit(X, y), "t.joblib")
-""",
-    "boosting, predict": """
-import sys, joblib, pandas
-X = pandas.read_csv("t.csv").iloc[:, :-1]
-pandas.Series(joblib.load("t.joblib").predict(X)).to_csv(sys.stdout, index=False)
-""",
-}
-
-
-def commands(options):
-    print_header("command", "seconds")
-    with tempfile.TemporaryDirectory() as folder:
-        _numbers(np.random.default_rng(0), n_rows=1000).to_csv(Path(folder, "t.csv"), index=False)
-        for line in ("--help", "fit t.csv -o t.elm", "predict t.elm t.csv"):
-            print_row(f"elmwood {line}", _seconds(["-m", "elmwood", *line.split()], folder))
-        for name, script in PEER_SCRIPTS.items():
-            print_row(name, _seconds(["-c", script], folder))
-
-
-def _seconds(arguments, folder):
-    def work():
-        subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-
-    return best_time(work, most_runs=3, most_seconds=4)[0]
-
-
 def run(options):
-    run_parts(options, gigabyte, dialects, commands)
+    run_parts(options, gigabyte, dialects)

@@ -3,7 +3,6 @@
 import multiprocessing
 import tempfile
 import time
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,19 +12,12 @@ import skl2onnx
 
 import elmwood
 from benchmarks import made_up
-from benchmarks.harness import print_header, print_row, shown_time
+from benchmarks.harness import MOST_SECONDS, PATIENCE, Stopped, cell, print_header, print_row
 from benchmarks.pairs import PAIRS
 
 STEPS = ("fit", "predict one", "predict all", "partial_fit", "save", "load", "export")
 SCORED_ROWS, BATCH_ROWS = 4000, 100
-MOST_SECONDS = 150
-# Once a peer has taken this many times our time, and at least so long, the outcome is clear.
-PATIENCE, LEAST_WAIT = 2, 5
-
-
-@dataclass(frozen=True)
-class Stopped:
-    seconds: float
+LEAST_WAIT = 5
 
 
 def timed(work):
@@ -120,16 +112,6 @@ def compared(pair, form, train, test):
 
 def learnt(peer, x, y):
     yield "partial_fit", time_of_learning(peer.partial_fit(x[-1000:], y[-1000:]), x, y)
-
-
-def cell(ours, theirs):
-    if not isinstance(ours, float):
-        return "" if ours is None else f"over {shown_time(ours.seconds)}"
-    if theirs is None:
-        return shown_time(ours)
-    is_stopped = isinstance(theirs, Stopped)
-    speed = (theirs.seconds if is_stopped else theirs) / ours
-    return f"{shown_time(ours)}, {'>' * is_stopped}{float(f'{speed:.2g}'):g}×"
 
 
 def run(options):
