@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from sklearn.metrics import accuracy_score, r2_score
 
-MOST_SECONDS = 150
+MOST_SECONDS = 60
 # Once a peer has taken this many times our time, the outcome is clear and it is stopped.
 PATIENCE = 2
 

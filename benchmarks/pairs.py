@@ -275,11 +275,12 @@ PAIRS = {
         forms=("narrow", "wide"),
     ),
     "ELMAutoencoder(5, node='linear')": Pair(
-        ours("ELMAutoencoder", 5, node="linear", scaling="standard"),
+        ours("ELMAutoencoder", 5, node="linear"),
         "PCA",
         lambda x: piped(x, PCA(5)),
         inputs,
         features_score,
+        forms=("narrow", "wide", "sparse"),
     ),
     "HierarchicalELMClassifier": Pair(
         ours("HierarchicalELMClassifier"),

@@ -7,7 +7,7 @@ from scipy import stats
 
 import elmwood
 from elmwood import NetworkClassifier, NetworkRegressor, NeuroFuzzyClassifier
-from elmwood._descent.log_scales import learn_log_scales
+from elmwood._nodes.log_scales import learn_log_scales
 
 Z = np.random.default_rng(0).normal(size=(1200, 4))
 AMOUNTS = Z[:, 0] - abs(Z[:, 1]) + Z[:, 2] / 2

@@ -39,7 +39,7 @@ class RunningELM(ELM):
         ridge, tracker = self._ridge(), getattr(self, "tracker_", None)
         if tracker is not None and len(tracker.rows) + n_rows <= tracker.room(ridge, 1.0):
             return True
-        return n_rows <= 16 + self.layer_.size // (8 if ridge.alpha is None else 24)
+        return bool(n_rows <= 16 + self.layer_.size // (8 if ridge.alpha is None else 24))
 
     def _track(
         self, table: Table, y: Array, weights: Array | None, count: float, fading: float
@@ -47,7 +47,7 @@ class RunningELM(ELM):
         tracker, ridge = getattr(self, "tracker_", None), self._ridge()
         if tracker is None or ridge.alpha not in (None, tracker.spectrum.alpha):
             self._settle(self._sums())
-            tracker = self.tracker_ or Tracker.of(self.sums_, self.layer_.size, ridge)
+            tracker = self.tracker_ or Tracker.of(self._sums(), self.layer_.size, ridge)
             self.sums_ = None
         hidden = self.layer_(self.encoder_.encode(table, slice(0, len(y)), self.dtype_))
         block = Block(hidden, self.targets_.encode(y), weights)

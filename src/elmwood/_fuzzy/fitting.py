@@ -9,7 +9,6 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._blocks.rows import Block, Rows
 from elmwood._descent import Result, Vector
-from elmwood._descent.log_scales import NO_LOG_SCALES
 from elmwood._fuzzy.clusters import clustered
 from elmwood._fuzzy.hedges import learn_hedges, revised_hedges, starting_powers
 from elmwood._fuzzy.pruning import prune, without_idle_columns
@@ -19,6 +18,7 @@ from elmwood._fuzzy.search import search_rules
 from elmwood._fuzzy.space import Space, learn_space, sum_by_group
 from elmwood._fuzzy.training import Draft, Problem, train
 from elmwood._inputs.encoder import Encoder
+from elmwood._nodes.log_scales import NO_LOG_SCALES
 
 _LEAST_SAMPLED = 64
 _FIRST_REHEARSED, _GROWTH, _REHEARSED_CELLS = 2**14, 4, 2**27

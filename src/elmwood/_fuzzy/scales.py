@@ -5,7 +5,6 @@ from scipy import sparse
 
 from elmwood._arrays.backend import Array
 from elmwood._blocks.rows import Block, Rows
-from elmwood._descent.log_scales import NO_LOG_SCALES, LogScales, learn_log_scales
 from elmwood._fuzzy.clusters import clustered
 from elmwood._fuzzy.loss import row_losses
 from elmwood._fuzzy.sample import thinned
@@ -13,6 +12,7 @@ from elmwood._fuzzy.search import is_clear_gain
 from elmwood._fuzzy.space import learn_space
 from elmwood._fuzzy.training import Draft, Problem, train
 from elmwood._inputs.encoder import Encoder
+from elmwood._nodes.log_scales import NO_LOG_SCALES, LogScales, learn_log_scales
 
 _LEAST_GAIN, _EXTREME_GAIN = 1.15, 2.0
 _WILD, _SEVERAL = 50.0, 3

@@ -11,8 +11,8 @@ from scipy.special import ndtri
 from elmwood._arrays.backend import Array, dense, empty_columns, like, namespace
 from elmwood._arrays.elementwise import clip
 from elmwood._blocks.rows import Block, Index, Rows
-from elmwood._descent.log_scales import NO_LOG_SCALES, LogScales
 from elmwood._inputs.encoder import Feature
+from elmwood._nodes.log_scales import NO_LOG_SCALES, LogScales
 from elmwood._records import record
 
 MOST_FEATURES = 2048

@@ -131,21 +131,25 @@ def learn_encoder(
     numbered in `counted` are learnt from, if that is given. A stream `keeps_constants`, since
     they may vary later.
     """
-    kinds = [table.storage(column) for column in range(table.n_columns)]
-    for column in [j for j, kind in enumerate(kinds) if kind == "mixed"]:
+    kinds = table.storages()
+
+    def columns_of(kind: str) -> list[int]:
+        return [j for j, each in enumerate(kinds) if each == kind] if kind in kinds else []
+
+    for column in columns_of("mixed"):
         kinds[column] = _mixed_kind(table, column, counted)
     categories = []
     if "category" in kinds:
         rows = fixed_sample(table, _CATEGORY_SAMPLE, counted)
         sampled = None if targets is None else functools.cache(lambda: targets(rows))
-        for column in [j for j, kind in enumerate(kinds) if kind == "category"]:
+        for column in columns_of("category"):
             categories.append(learn_category(table, column, rows, sampled, keeps_constants))
-    numeric = np.flatnonzero([kind != "category" for kind in kinds])
+    numeric = np.delete(np.arange(len(kinds)), columns_of("category"))
     return Encoder(
         table.n_columns,
         table.names,
         learn_numbers(table, numeric, scaling, counted, keeps_constants),
-        tuple(j for j, kind in enumerate(kinds) if kind == "date"),
+        tuple(columns_of("date")),
         tuple(category for category in categories if category is not None),
     )
 

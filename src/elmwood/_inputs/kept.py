@@ -28,7 +28,7 @@ class KeptRows:
     @staticmethod
     def of(table: Table, rows: Index = None) -> "KeptRows":
         rows = np.arange(table.n_rows) if rows is None else rows
-        storages = tuple(map(table.storage, range(table.n_columns)))
+        storages = tuple(table.storages())
         is_text, text = np.isin(storages, ("category", "mixed")), {}
         if not is_text.any():
             values = table.numbers(rows, np.arange(table.n_columns)).astype(float)
@@ -89,6 +89,9 @@ class _KeptTable(ArrayTable):
 
     def storage(self, column: int) -> Storage:
         return self.kept.storages[column]
+
+    def storages(self) -> list[Storage]:
+        return list(self.kept.storages)
 
     def arranged(self, names: tuple[str, ...]) -> Table:
         table = _KeptTable(self.kept.arranged(names))

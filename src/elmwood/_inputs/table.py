@@ -40,6 +40,9 @@ class Table(ABC):
     @abstractmethod
     def storage(self, column: int) -> Storage: ...
 
+    def storages(self) -> list[Storage]:
+        return [self.storage(column) for column in range(self.n_columns)]
+
     @abstractmethod
     def numbers(self, rows: Index, columns: Array) -> Array:
         """A matrix of any real dtype, perhaps sparse, with NaN for gaps and dates in days."""
@@ -74,6 +77,9 @@ class ArrayTable(Table):
     def storage(self, column: int) -> Storage:
         kind = self.values.dtype.kind
         return "number" if kind in "biuf" else "date" if kind == "M" else "mixed"
+
+    def storages(self) -> list[Storage]:
+        return [self.storage(0)] * self.n_columns
 
     def numbers(self, rows: Index, columns: Array) -> Array:
         is_whole = self.is_sparse and isinstance(rows, slice) and rows == slice(0, self.n_rows)

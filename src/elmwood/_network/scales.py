@@ -7,7 +7,7 @@ from scipy import sparse
 
 from elmwood._arrays.backend import Array, like, namespace
 from elmwood._blocks.rows import Block
-from elmwood._descent.log_scales import LogScales, learn_log_scales
+from elmwood._nodes.log_scales import LogScales, learn_log_scales
 from elmwood._records import record
 
 KNEE = 32.0

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._descent.log_scales import LogScales
 from elmwood._exports.onnx import groups  # noqa: F401 (registers their forms)
 from elmwood._exports.onnx.graph import softmax
 from elmwood._exports.onnx.tracing import form_of, total, traced
@@ -13,6 +12,7 @@ from elmwood._fuzzy.space import Space
 from elmwood._network.activations import ACTIVATIONS
 from elmwood._network.scales import KNEE, Scales
 from elmwood._nodes.layer import Layer, Machine
+from elmwood._nodes.log_scales import LogScales
 from elmwood._nodes.warp import Columns, Warp
 from elmwood._readouts.calibration import _PLACES, _WIDTHS, Calibration
 
