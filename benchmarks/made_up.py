@@ -28,9 +28,6 @@ class Sample:
     def __len__(self):
         return len(self.groups)
 
-    def head(self, n_rows):
-        return Sample(self.x[:n_rows], self.groups[:n_rows], self.amounts[:n_rows])
-
 
 def measured(hidden, n_columns, rng, dtype="float64"):
     """Bent and noisy views of the hidden position."""

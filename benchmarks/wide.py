@@ -17,13 +17,13 @@ from benchmarks.pairs import PAIRS
 
 STEPS = ("fit", "predict one", "predict all", "partial_fit", "save", "load", "export")
 SCORED_ROWS, BATCH_ROWS = 4000, 100
-LEAST_WAIT = 5
+LEAST_WAIT, REPEATED_BELOW = 5, 4
 
 
-def timed(work):
-    """The best time and the last result. A quick first run, which may load code, is repeated."""
+def timed(work, least_runs=2):
+    """The best time and the last result. Only a long run, in which loading code is lost, is one."""
     times = []
-    while not times or sum(times) < (2 if len(times) == 1 else 0.1):
+    while not times or (len(times) < least_runs and times[0] < REPEATED_BELOW) or sum(times) < 0.1:
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
@@ -33,14 +33,22 @@ def timed(work):
 def used(pair, is_ours, train, test, folder):
     """Gives (step, seconds or score) after each step that this side has."""
     (x, y), path = pair.task(train), Path(folder) / "model"
-    seconds, model = timed(lambda: (pair.ours if is_ours else pair.peer)(x).fit(x, y))
-    yield "fit", seconds
+
+    def fit():
+        return (pair.ours if is_ours else pair.peer)(x).fit(x, y)
+
+    # The first run is reported by itself, as the time limit is for one run.
+    first, model = timed(fit, 1)
+    yield "fit", first
+    # OpenBLAS's new threads spin for a while.
+    time.sleep(0.1)
+    yield "fit", min(first, timed(fit, 1)[0]) if first < REPEATED_BELOW else first
     apply = model.predict if hasattr(model, "predict") else model.transform
     yield "predict one", timed(partial(apply, x[:1]))[0]
     yield "score", float(pair.scored(model, test))
     yield "save", timed(partial(elmwood.save if is_ours else joblib.dump, model, path))[0]
     yield "load", timed(partial(elmwood.load if is_ours else joblib.load, path))[0]
-    yield "predict all", timed(partial(apply, x))[0]
+    yield "predict all", timed(partial(apply, x), 1 if len(train) > 10**5 else 2)[0]
     yield "export", time_of_export(model, is_ours, x, path.with_suffix(".onnx"))
     if is_ours and hasattr(model, "partial_fit"):
         yield "nodes", model.n_nodes_
@@ -49,9 +57,8 @@ def used(pair, is_ours, train, test, folder):
 
 def time_of_export(model, is_ours, x, path):
     def theirs():
-        # The steps before the last are functions of ours, which it cannot convert.
-        width = model[-1].n_features_in_
-        graph = skl2onnx.to_onnx(model[-1], np.zeros((1, width), "float32"))
+        # The first step only casts to float32, which the graph takes.
+        graph = skl2onnx.to_onnx(model[1:], np.zeros((1, x.shape[1]), "float32"))
         path.write_bytes(graph.SerializeToString())
 
     try:
@@ -82,7 +89,7 @@ def apart(steps, limits):
     child.start()
     sender.close()
     results = {}
-    for name in ("fit", "predict one", "score", "save", "load", "predict all", *"..."):
+    for name in ("fit", "again", "predict one", "score", "save", "load", "predict all", *[""] * 4):
         limit = limits.get(name, MOST_SECONDS)
         if not receiver.poll(limit):
             results[name] = Stopped(limit)
@@ -100,7 +107,7 @@ def compared(pair, form, train, test):
     with tempfile.TemporaryDirectory() as folder:
         ours = apart(used(pair, True, train, test, folder), {})
         limits = {
-            step: max(PATIENCE * ours[step], LEAST_WAIT)
+            step: min(max(PATIENCE * ours[step], LEAST_WAIT), MOST_SECONDS)
             for step in ("fit", "predict all")
             if isinstance(ours.get(step), float)
         }

@@ -9,6 +9,7 @@ from elmwood._arrays.backend import Array, is_tensor, namespace
 # exp(-40) is below rounding, and its square is not yet a float32 denormal, which would be slow.
 DECAY_FLOOR = 40.0
 # Loading Numba takes half a second. Float32 is chosen only for work that repays it.
+_EXP_FROM = 2**11
 _COMPILED_FROM = {4: 2**14, 8: 2**18}
 
 
@@ -40,6 +41,12 @@ def clip(z: Array, low: float | None = None, high: float | None = None) -> None:
 def tanh(z: Array) -> None:
     if compiled := compiled_for(z):
         compiled.logistic(z.ravel("K"), *map(z.dtype.type, (2, 2, -1)))
+    elif type(z) is np.ndarray and z.itemsize == 8 and z.size >= _EXP_FROM:
+        # NumPy's tanh in float64 takes over twice as long as its exp.
+        np.exp(np.minimum(np.multiply(z, -2, out=z), DECAY_FLOOR, out=z), out=z)
+        z += 1
+        np.divide(2, z, out=z)
+        z -= 1
     else:
         namespace(z).tanh(z, out=z)
 

@@ -112,6 +112,8 @@ def _left_out(
     """A row's residual grows by 1 / (1 - leverage) when it is left out."""
     xp, n_outputs = namespace(beta), beta.shape[1]
     both, centre = rows.backend.put((xp.concat([beta, whitener(rng)], axis=1), mean[: layer.size]))
+    # A rough leverage near 1 would make a residual huge by chance.
+    least_rest = 0.2 if both.shape[1] - n_outputs == _SKETCH else 1e-3
 
     def on_block(block: Block) -> tuple[Block, Block]:
         hidden = layer(block.x)
@@ -119,7 +121,7 @@ def _left_out(
         products = double(hidden @ both)
         leverage = block.weights() * (squared_norms(products[:, n_outputs:]) + intercept_share)
         residuals = block.t - products[:, :n_outputs] - mean[layer.size :]
-        scores = block.t - residuals / xp.clip(1 - leverage, 1e-3, None)[:, None]
+        scores = block.t - residuals / xp.clip(1 - leverage, least_rest, None)[:, None]
         return HOST.put(Block(scores, block.t, block.w)), block
 
     if rows.n_rows > most:
