@@ -143,14 +143,14 @@ def _compare(
     data: Data,
     model: Annotated[
         list[ModelName] | None,
-        Option(help="Try this model. Repeat it for several. Default: all but semi."),
+        Option(help="Try this model. Repeat it for several. Default: all that suit."),
     ] = None,
     roles: Roles,
     trials: Trials,
     as_json: Json = False,
     layout: Layout,
 ) -> None:
-    """Cross-validate the models beside gradient boosting."""
+    """Cross-validate the models beside gradient boosting, or a linear model if sparse."""
     from elmwood._cli.compare import compare
 
     compare(data, layout, roles, model or (), trials, as_json)

@@ -1,4 +1,4 @@
-"""`elmwood compare`: our models and gradient boosting on the same folds."""
+"""`elmwood compare`: our models and gradient boosting, or a linear model, on the same folds."""
 
 import statistics
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
 
 from elmwood._cli.choices import METRICS, MODELS, Trials
 from elmwood._cli.fit import ROWS_FOR_ONE_FOLD, training_data
@@ -35,7 +38,7 @@ def compare(
         data = training_data(source, layout, roles_for(chosen, roles), status, "semi" in chosen)
         task, seeds = data.reading.task, trials.seeds
         metric = metric_for(trials.metric, task)
-        n_tested = FOLDS if len(data.X) < ROWS_FOR_ONE_FOLD else 1
+        n_tested = FOLDS if data.n_rows < ROWS_FOR_ONE_FOLD else 1
         folds = [make_folds(data, seed, n_tested) for seed in seeds]
         remark(data, *folds[0].notes)
         if not any(True for _ in folds[0].splits()):
@@ -46,7 +49,8 @@ def compare(
             str(name): [new_model(name, task, seed).set_params(verbose=status) for seed in seeds]
             for name in chosen or _usual_models(data)
         }
-        rivals["boosting"] = [_boosting(data, seed) for seed in seeds]
+        peer, new_peer = ("linear", _linear) if data.reading.sparse else ("boosting", _boosting)
+        rivals[peer] = [new_peer(data, seed) for seed in seeds]
         rivals["baseline"] = [None] * len(seeds)
         results = [_result(name, rivals[name], data, folds, metric, status) for name in rivals]
     over = "trials" if len(seeds) > 1 else "folds"
@@ -59,9 +63,12 @@ def compare(
 
 def _usual_models(data: Dataset) -> list[str]:
     names = [name for name in MODELS if data.reading.task in MODELS[name] and name != "semi"]
-    if len(data.X) > _MOST_KERNEL_ROWS:
+    if data.n_rows > _MOST_KERNEL_ROWS:
         names.remove("kernel")
         remark(data, "The kernel model is slow on this many rows. Pass --model kernel to try it.")
+    if data.reading.sparse:
+        names.remove("network")
+        remark(data, "The network is slow on this many columns. Pass --model network to try it.")
     return names
 
 
@@ -102,7 +109,7 @@ def _result(
 def _warm_up(model: Any, X: Any, data: Dataset) -> None:
     """A single timed fit must not pay for imports and compiling."""
     if model is not None and data.y is not None:
-        rows = np.linspace(0, len(X) - 1, _WARMING_ROWS).astype(int)
+        rows = np.linspace(0, X.shape[0] - 1, _WARMING_ROWS).astype(int)
         # So few rows may well be of one class.
         with suppress(ValueError):
             clone(model).fit(X.take(rows) if isinstance(X, pa.Table) else X[rows], data.y[rows])
@@ -119,6 +126,14 @@ def _boosting(data: Dataset, seed: int) -> Any:
         model = HistGradientBoostingClassifier(**settings, early_stopping=False if rare else "auto")
         several = MultiOutputClassifier
     return several(model) if data.truth.shape[1] > 1 else model
+
+
+def _linear(data: Dataset, seed: int) -> Any:
+    """scikit-learn's fast boosting takes no sparse input, for which a linear model is usual."""
+    if data.reading.task == "regress":
+        return make_pipeline(MaxAbsScaler(), Ridge(random_state=seed))
+    model = make_pipeline(MaxAbsScaler(), LogisticRegression(max_iter=1000, random_state=seed))
+    return MultiOutputClassifier(model) if data.truth.shape[1] > 1 else model
 
 
 def _as_matrix(inputs: pa.Table) -> Matrix:

@@ -8,6 +8,7 @@ from typing import Any
 from elmwood import constraints
 from elmwood._cli.choices import Knowledge
 from elmwood._tables.names import absent, match
+from elmwood._tables.reading import Reading
 
 _KINDS: dict[str, Any] = {
     name.lower(): kind
@@ -17,8 +18,11 @@ _KINDS: dict[str, Any] = {
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def constrain(model: Any, knowledge: Knowledge, names: Sequence[str]) -> None:
-    """Give an unfitted model the constraints, if there are any. `names` are its inputs."""
+def constrain(model: Any, knowledge: Knowledge, reading: Reading) -> None:
+    """Give an unfitted model the constraints, if there are any."""
+    if reading.sparse and any(vars(knowledge).values()):
+        raise ValueError("Constraints need a dense table, and this file is wide and sparse.")
+    names = [column.name for column in reading.inputs]
     found = [constraints.Monotonic(_column(name, names)) for name in knowledge.rising]
     found += [constraints.Monotonic(_column(name, names), False) for name in knowledge.falling]
     found += [_parsed(text, names) for text in knowledge.written]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sklearn.base import clone
 
 import elmwood
@@ -25,6 +24,7 @@ from elmwood._tables.again import read_again
 from elmwood._tables.dataset import Dataset
 from elmwood._tables.options import Layout, Roles
 from elmwood._tables.training import read_training
+from elmwood._tables.wide import Inputs, stacked
 
 # From here on, one held-out fifth is enough rows for a steady score.
 ROWS_FOR_ONE_FOLD = 5000
@@ -62,7 +62,7 @@ def fit(
         models = [new_model(model_name, data.reading.task, seed, settings) for seed in trials.seeds]
         model, test = models[0], None
         for each in models:
-            constrain(each.set_params(verbose=status), knowledge, data.X.column_names)
+            constrain(each.set_params(verbose=status), knowledge, data.reading)
         if test_source is not None:
             test_roles = Roles(skip_unlabelled=roles.skip_unlabelled)
             test = read_again(test_source, layout, data.reading, test_roles, labelled=True)
@@ -76,7 +76,9 @@ def fit(
         else:
             seconds = _train(model, data, status)
             scored, validation = _score_held_out(models, data, metric, trials.seeds, status)
-        n_rows = stream.n_rows if stream else len(data.X) + is_semi * len(data.unlabelled or ())
+        n_rows = stream.n_rows if stream else data.n_rows
+        if is_semi and data.unlabelled is not None:
+            n_rows += data.unlabelled.shape[0]
         figures = averaged(scored) if scored else {"score": None}
         result = {"metric": metric} | figures | {"validation": validation}
         if output is not None or report is not None:
@@ -113,7 +115,7 @@ def training_data(
     if is_semi:
         used = "Only --model semi learns from the rows with no"
         data.notes = [line.replace("Left out rows with no", used) for line in data.notes]
-    return _introduced(source, data, len(data.X))
+    return _introduced(source, data, data.n_rows)
 
 
 def _introduced(source: str, data: Dataset, n_rows: int) -> Dataset:
@@ -128,16 +130,18 @@ def _introduced(source: str, data: Dataset, n_rows: int) -> Dataset:
 
 
 def _train(model: Any, data: Dataset, status: Status) -> float:
-    status.step(f"Training on {len(data.X):,} rows")
+    status.step(f"Training on {data.n_rows:,} rows")
     start = time.perf_counter()
     trained(model, data.X, data.y, data)
+    if data.reading.sparse:  # a matrix has no names, which rules, pages and exports need
+        model.encoder_ = replace(model.encoder_, names=tuple(data.reading.sparse))
     return time.perf_counter() - start
 
 
-def _lacks(data: Dataset, inputs: pa.Table) -> Matrix:
+def _lacks(data: Dataset, inputs: Inputs) -> Matrix:
     """Which of these rows have inputs that no training row has."""
-    both = fingerprints(pa.concat_tables([data.X, inputs], promote_options="permissive"))
-    return ~np.isin(both[len(data.X) :], both[: len(data.X)])
+    both = fingerprints(stacked(data.X, inputs))
+    return ~np.isin(both[data.n_rows :], both[: data.n_rows])
 
 
 def _score_held_out(
@@ -145,7 +149,7 @@ def _score_held_out(
 ) -> tuple[list[Trial], str]:
     trials: list[Trial] = []
     for model, seed in zip(models, seeds, strict=True):
-        folds = make_folds(data, seed, FOLDS if len(data.X) < ROWS_FOR_ONE_FOLD else 1)
+        folds = make_folds(data, seed, FOLDS if data.n_rows < ROWS_FOR_ONE_FOLD else 1)
         remark(data, *folds.notes)
         try:
             steps = status.steps("Scoring")
@@ -163,18 +167,18 @@ def _score_on(
     """The first model is fitted already."""
     if not new.all():
         remark(data, f"Test rows with the same inputs as a training row: {np.sum(~new):,}.")
-    baseline = scores(metric, test.truth, trivial(data.truth, data.reading, len(test.X)))
+    baseline = scores(metric, test.truth, trivial(data.truth, data.reading, test.n_rows))
     with_chances, trials = METRICS[metric].needs_chances, []
     for number, model in enumerate(models, 1):
         status.step(f"Scoring on the test file, trial {number} of {len(models)}")
         fitted = model if number == 1 else trained(clone(model), data.X, data.y, data)
         guess = guess_of(fitted, test.X, data.reading, with_chances or number == 1)
-        figures = scores(metric, test.truth, guess) | {"scored_rows": len(test.X)}
+        figures = scores(metric, test.truth, guess) | {"scored_rows": test.n_rows}
         if new.any() and not new.all():
             figures["without_copies"] = score(metric, test.truth[new], guess.of_rows(new))
         predictions = (test.truth, guess) if number == 1 else None
         trials.append(Trial(figures, predictions=predictions).beside(baseline))
-    return trials, f"{len(test.X):,} rows of the test file"
+    return trials, f"{test.n_rows:,} rows of the test file"
 
 
 def _drop_unused(data: Dataset, kinds: dict[str, str]) -> None:

@@ -54,8 +54,8 @@ def chunks_for(
     n_rows = 0
     for _, data in files.like(model).datasets():
         status.step(f"Predicting, {n_rows:,} rows done")
-        n_rows += len(data.X)
-        if len(data.X):
+        n_rows += data.n_rows
+        if data.n_rows:
             yield replace(data, X=arranged_for(model, data.X), notes=files.notes)
     if not n_rows:
         raise ValueError(f"{source}: it has no rows.")

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import elmwood
 from elmwood._cli.choices import MODELS
 from elmwood._tables.dataset import Dataset
 from elmwood._tables.options import Roles
+from elmwood._tables.wide import stacked
 
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -57,8 +57,8 @@ def trained(model: Any, X: Any, y: Any, data: Dataset) -> Any:
             "or else rename the class."
         )
     if data.unlabelled is not None:
-        X = pa.concat_tables([X, data.unlabelled])
-        y = np.concatenate([y, np.full(len(data.unlabelled), -1, y.dtype)])
+        X = stacked(X, data.unlabelled)
+        y = np.concatenate([y, np.full(data.unlabelled.shape[0], -1, y.dtype)])
     return model.fit(X, y)
 
 

@@ -1,6 +1,6 @@
 """`elmwood predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from elmwood._cli.scoring import guess_of
 from elmwood._cli.terminal import note, working
 from elmwood._tables.dataset import Dataset
 from elmwood._tables.options import Layout, Roles
+from elmwood._tables.wide import Inputs
 
 _EXPLAINED_AT_ONCE = 2**15  # an explanation takes over a kilobyte
 
@@ -66,7 +67,7 @@ def _table(
 
 def _intervals(model: Any, data: Dataset, coverage: float) -> dict[str, Any]:
     targets = data.reading.targets
-    ends = [end.reshape(len(data.X), -1) for end in model.predict_interval(data.X, coverage)]
+    ends = [end.reshape(data.n_rows, -1) for end in model.predict_interval(data.X, coverage)]
     return {
         word if len(targets) == 1 else f"{word}_{target.name}": end[:, k]
         for k, target in enumerate(targets)
@@ -76,6 +77,8 @@ def _intervals(model: Any, data: Dataset, coverage: float) -> dict[str, Any]:
 
 def _outside(model: Any, data: Dataset, is_asked: bool) -> dict[str, Any]:
     """Rows that a proof does not cover are worth a note even if no one asked."""
+    if is_asked and data.reading.sparse:
+        raise ValueError("--outside needs a dense table, and this file is wide and sparse.")
     columns = {}
     if is_asked and hasattr(model, "outside_training"):
         columns["outside_training"] = model.outside_training(data.X)
@@ -94,15 +97,23 @@ def _rules(model: Any, data: Dataset) -> dict[str, Any]:
     The rule's own words would not do: a row can meet "is high" badly, and its rival's term worse.
     """
     numbers, reasons = [], []
-    for start in range(0, len(data.X), _EXPLAINED_AT_ONCE):
+    for start in range(0, data.n_rows, _EXPLAINED_AT_ONCE):
         rows = data.X[start : start + _EXPLAINED_AT_ONCE]
-        cells = dict(zip(rows.column_names, rows.columns, strict=True))
+        cell = _cells_of(rows, data.reading.sparse)
         for row, found in enumerate(model.explain(rows)):
             numbers.append(found.rule.number)
             telling = [reason.column for reason in found.reasons if reason.evidence > 0]
-            facts = (f"{name} is {_worded(cells[name][row].as_py())}" for name in telling)
+            facts = (f"{name} is {_worded(cell(row, name))}" for name in telling)
             reasons.append(" and ".join(facts) or "no value stands out")
     return {"rule": numbers, "because": reasons}
+
+
+def _cells_of(rows: Inputs, sparse_names: list[str]) -> Callable[[int, str], Any]:
+    places = {name: at for at, name in enumerate(sparse_names or rows.column_names)}
+    if sparse_names:
+        return lambda row, name: rows[row, places[name]].item()
+    columns = rows.columns
+    return lambda row, name: columns[places[name]][row].as_py()
 
 
 def _worded(value: Any) -> str:

@@ -49,7 +49,7 @@ def findings_of(
         outcomes = measure.outcomes(data.reading, truth, guess.values, guess.chances)
     return Findings(
         _file_name(sources[0]),
-        len(data.X),
+        data.n_rows,
         notes,
         result["validation"],
         len(trials),

@@ -68,5 +68,5 @@ def data_for(
     data = read_again(source, layout, reading_of(model), roles, labelled=labelled)
     note(*data.notes)
     data.X = arranged_for(model, data.X)
-    status.step(f"Predicting {len(data.X):,} rows")
+    status.step(f"Predicting {data.n_rows:,} rows")
     return data

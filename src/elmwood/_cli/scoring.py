@@ -39,7 +39,7 @@ def metric_for(asked: str | None, task: str) -> str:
 
 def guess_of(model: Any, X: Any, reading: Reading, with_chances: bool = False) -> Guess:
     if reading.task == "regress":
-        return Guess(model.predict(X).reshape(len(X), -1))
+        return Guess(model.predict(X).reshape(X.shape[0], -1))
     if len(reading.targets) > 1:
         if not with_chances:
             return Guess(model.predict(X))
@@ -52,7 +52,7 @@ def guess_of(model: Any, X: Any, reading: Reading, with_chances: bool = False) -
     if not with_chances:
         found = pc.index_in(pa.array(model.predict(X)), pa.array(model.classes_))
         return Guess(known[np.asarray(found), None])
-    chances = np.zeros((len(X), 1, len(place)))
+    chances = np.zeros((X.shape[0], 1, len(place)))
     chances[:, 0, known] = given = model.predict_proba(X)
     return Guess(known[given.argmax(axis=1), None], chances)
 

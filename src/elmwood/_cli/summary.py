@@ -25,10 +25,11 @@ def remark(data: Dataset, *lines: str) -> None:
 def facts(data: Dataset, metric: str) -> dict[str, Any]:
     reading = data.reading
     return {
-        "rows": len(data.X),
+        "rows": data.n_rows,
         "task": reading.task,
         "targets": reading.target_names,
-        "columns": {column.name: column.kind for column in reading.others},
+        "columns": {column.name: column.kind for column in reading.others}
+        | dict.fromkeys(reading.sparse, "number"),
         "notes": data.notes,
         "metric": metric,
     }

@@ -16,6 +16,7 @@ from elmwood._cli.choices import METRICS
 from elmwood._cli.models import trained
 from elmwood._cli.scoring import Guess, Matrix, guess_of, score, scores, trivial
 from elmwood._tables.dataset import Dataset
+from elmwood._tables.wide import Inputs, rows_of
 
 FOLDS = 5
 _FEW_LEVELS = 12
@@ -46,8 +47,14 @@ class Folds:
         return f"{np.isin(self.of_row, self.tested).sum():,} held-out rows{self.scheme}"
 
 
-def fingerprints(inputs: pa.Table) -> Matrix:
+def fingerprints(inputs: Inputs) -> Matrix:
     """A 64-bit number for each row, the same for rows with the same values."""
+    if not isinstance(inputs, pa.Table):
+        places = _mix(np.zeros(inputs.shape[1], np.uint64), np.arange(inputs.shape[1]))
+        sums = np.zeros(inputs.nnz + 1, np.uint64)
+        np.cumsum(_mix(places[inputs.indices], inputs.data), out=sums[1:])
+        of_rows: Matrix = np.diff(sums[inputs.indptr])
+        return of_rows
     mixed = np.zeros(len(inputs), np.uint64)
     for cells in inputs.columns:
         if pa.types.is_dictionary(cells.type):
@@ -55,11 +62,17 @@ def fingerprints(inputs: pa.Table) -> Matrix:
             cells = pc.index_in(text, pc.unique(text))
         elif pa.types.is_timestamp(cells.type):
             cells = cells.cast(pa.int64())
-        # Adding zero turns -0.0 into 0.0.
-        mixed ^= (np.asarray(cells, dtype=float) + 0.0).view(np.uint64)
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(29)
+        _mix(mixed, cells)
+    return mixed
+
+
+def _mix(mixed: Matrix, cells: Any) -> Matrix:
+    """Stir a number into each of `mixed`, in place."""
+    # Adding zero turns -0.0 into 0.0.
+    mixed ^= (np.asarray(cells, dtype=float) + 0.0).view(np.uint64)
+    mixed ^= mixed >> np.uint64(32)
+    mixed *= np.uint64(0x9E3779B97F4A7C15)
+    mixed ^= mixed >> np.uint64(29)
     return mixed
 
 
@@ -89,7 +102,7 @@ def _in_time_order(times: Matrix, n_tested: int) -> Folds:
     return Folds(period[moment], tested, ", forward in time", in_order=True)
 
 
-def _copies(inputs: pa.Table) -> tuple[Matrix, list[str]]:
+def _copies(inputs: Inputs) -> tuple[Matrix, list[str]]:
     """A number for each row, shared by the rows that must not be trained on to score it."""
     distinct, copies = np.unique(fingerprints(inputs), return_inverse=True)
     if not (repeats := len(copies) - len(distinct)):
@@ -104,8 +117,10 @@ def _copies(inputs: pa.Table) -> tuple[Matrix, list[str]]:
     ]
 
 
-def repeats_are_natural(inputs: pa.Table, n_distinct: int) -> bool:
+def repeats_are_natural(inputs: Inputs, n_distinct: int) -> bool:
     """Whether the inputs are a few levels each, and the table has most of their combinations."""
+    if not isinstance(inputs, pa.Table):
+        return False
     levels: list[int] = []
     for cells in inputs.columns:
         is_category = pa.types.is_dictionary(cells.type)
@@ -152,11 +167,11 @@ def held_out(
             guesses.append(trivial(known, data.reading, test.sum()))
             continue
         assert data.y is not None
-        rows, y = _rows(X, train), data.y[train]
+        rows, y = rows_of(X, train), data.y[train]
         start = time.perf_counter()
         fitted = trained(clone(model), rows, y, data)
         seconds.append(time.perf_counter() - start)
-        guesses.append(guess_of(fitted, _rows(X, test), data.reading, with_chances))
+        guesses.append(guess_of(fitted, rows_of(X, test), data.reading, with_chances))
     if not guesses:
         raise ValueError("there are too few distinct rows, groups or times to hold any out.")
     truth, guess = np.concatenate(truths), Guess.joined(guesses)
@@ -166,10 +181,6 @@ def held_out(
     if metric == "auc" and (defined := [value for value in by_fold if value is not None]):
         figures["score"] = statistics.mean(defined)
     return Trial(figures, by_fold, seconds, (truth, guess) if keep else None)
-
-
-def _rows(X: Any, chosen: Matrix) -> Any:
-    return X.filter(chosen) if isinstance(X, pa.Table) else X[chosen]
 
 
 def averaged(trials: list[Trial]) -> dict[str, Any]:

@@ -153,7 +153,7 @@ class Files(Source):
             if self.weights is not None:
                 weights = np.asarray(X[self.weights], float)
                 X = X if self.model is not None else X.drop_columns(self.weights)
-            if not X.num_columns:
+            if not X.shape[1]:
                 X = data.targets
             elif self.model is not None:
                 X = arranged_for(self.model, X)

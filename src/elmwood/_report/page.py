@@ -50,7 +50,7 @@ def page(model: Any) -> str:
         outcomes=[_outcome(each, of_classes) for each in found.outcomes] if found else [],
         bars=[(model.encoder_.name(j), share) for j, share in bars],
         n_outputs=found and model.targets_.n_outputs,
-        n_inputs=len(reading.inputs),
+        n_inputs=len(reading.inputs) + len(reading.sparse),
         are_hedges=shares is not None and rules is not None and not found,
         effects=list(_effects(model, found)),
         rules=rules,

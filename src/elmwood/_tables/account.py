@@ -34,7 +34,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def describe_file(n_rows: int, reading: Reading) -> str:
-    traits = [f"{n_rows:,} rows", f"{len(reading.columns):,} columns"]
+    traits = [f"{n_rows:,} rows", f"{len(reading.columns) + len(reading.sparse):,} columns"]
     if reading.separator:
         traits.append(f"split at {_SEPARATORS.get(reading.separator, repr(reading.separator))}")
     traits += [reading.encoding, "" if reading.named else "no header"]
@@ -55,6 +55,8 @@ def column_rows(reading: Reading, everything: bool) -> list[tuple[str, str, str]
         if len(names) > _MOST_LISTED and not everything:
             rows = [row for row in rows if row[1:] != (kind, details)]
             rows.insert(0, (f"{len(names):,} columns", kind, f"{quoted(names, 3)} {details}"))
+    if names := reading.sparse:
+        rows.insert(0, (f"{len(names):,} columns", "number", f"{quoted(names, 3)} kept sparse"))
     for column in reading.targets:
         task = "classes" if column.kind == "category" else "amounts"
         rows.append((column.name, "target", f"{task}: {_details(column)}".rstrip(": ")))

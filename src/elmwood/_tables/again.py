@@ -29,6 +29,7 @@ def converted(
     found = _place(sheet, reading, list(wanted), given)
     carried = [names.find(name, sheet.names) for name in roles.carried]
     spelled = [found[c.name] for c in wanted.values() if c.kind == "category" or c.gaps]
+    sheet = sheet.narrowed([*(found[name] for name in wanted), *carried])
     raw = sheet.load([*spelled, *carried])
     converter = Converter(raw, layout, sheet, reading)
     converter.kinds = {found[name]: column.kind for name, column in wanted.items()}

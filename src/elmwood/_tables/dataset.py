@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from elmwood._tables.account import describe_columns, describe_file
+from elmwood._tables.names import quoted
 from elmwood._tables.reading import Reading
 from elmwood._tables.sheet import Sheet
+from elmwood._tables.wide import Inputs, rows_of
 
 _Result = TypeVar("_Result")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -24,7 +26,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class Dataset:
     """A table that was read. `X` holds the inputs, and `reading` what was decided about each."""
 
-    X: pa.Table
+    X: Inputs
     targets: pa.Table
     reading: Reading
     notes: list[str]
@@ -32,7 +34,11 @@ class Dataset:
     carried: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     groups: pa.ChunkedArray | None = None
     times: pa.ChunkedArray | None = None
-    unlabelled: pa.Table | None = None  # the inputs of the rows that were left out for no target
+    unlabelled: Inputs | None = None  # the inputs of the rows that were left out for no target
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
 
     @cached_property
     def truth(self) -> NDArray[Any]:
@@ -67,7 +73,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         return "\n".join(
-            [describe_file(len(self.X), self.reading), *describe_columns(self.reading), *self.notes]
+            [describe_file(self.n_rows, self.reading), *describe_columns(self.reading), *self.notes]
         )
 
 
@@ -83,9 +89,9 @@ def assemble(
     values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet, skip_unlabelled: bool
 ) -> Dataset:
     """The dataset of the converted columns, among which the targets are optional."""
-    inputs = pa.table({column.name: values[column.name] for column in reading.inputs})
+    inputs = _inputs(values, reading, sheet)
     targets = pa.table({name: values[name] for name in reading.target_names if name in values})
-    kept = np.ones(max(len(inputs), len(targets)), dtype=bool)
+    kept = np.ones(max(inputs.shape[0], len(targets)), dtype=bool)
     for name in targets.column_names:
         unlabelled = np.flatnonzero(kept & np.asarray(targets[name].is_null()))
         if not len(unlabelled):
@@ -102,8 +108,24 @@ def assemble(
         sheet.notes.append(f"Left out rows with no {name!r}: {len(unlabelled):,}.")
     rest = None
     if not kept.all():
-        rest = inputs.filter(~kept[: len(inputs)])
-        inputs, targets = inputs.filter(kept[: len(inputs)]), targets.filter(kept)
+        own = kept[: inputs.shape[0]]
+        rest, inputs, targets = rows_of(inputs, ~own), rows_of(inputs, own), targets.filter(kept)
     before = np.array(sheet.empty, dtype=int) - np.arange(len(sheet.empty))
     kept = np.insert(kept, before, False)
     return Dataset(inputs, targets, reading, sheet.notes, kept, unlabelled=rest)
+
+
+def _inputs(values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet) -> Inputs:
+    columns = {column.name: values[column.name] for column in reading.inputs}
+    if not reading.sparse:
+        return pa.table(columns)
+    if sheet.matrix is None:
+        raise ValueError(
+            "the model was trained on a wide sparse file, so it reads only LIBSVM or MATLAB files."
+        )
+    if columns:
+        raise ValueError(
+            "the inputs of a wide sparse file are the numbers in its matrix, so "
+            f"{quoted(columns)} cannot be one as asked. Pass it to --ignore instead."
+        )
+    return sheet.matrix.inputs(reading.sparse, sheet.notes)

@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 from elmwood._inputs.targets import Classes
 from elmwood._tables.numbers import COMMON_GAPS
 from elmwood._tables.reading import Column, Reading
+from elmwood._tables.wide import Inputs
 
 
 def reading_of(model: Any) -> Reading:
@@ -35,8 +36,10 @@ def _targets(model: Any) -> list[Column]:
     return [Column(name, kind, categories=labels) for name in names]
 
 
-def arranged_for(model: Any, inputs: pa.Table) -> pa.Table:
+def arranged_for(model: Any, inputs: Inputs) -> Inputs:
     """With gaps for the columns that the model ignores: one trained on an array counts them."""
+    if not isinstance(inputs, pa.Table):
+        return inputs
     columns = dict(zip(inputs.column_names, inputs.columns, strict=True))
     unused = pa.nulls(len(inputs), pa.float64())
     return pa.table({name: columns.get(name, unused) for name in model.columns_})

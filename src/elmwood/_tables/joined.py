@@ -48,6 +48,11 @@ class Joined(Sheet):
         first, sheet = next(firsts, (None, None))
         if first is None or sheet is None:
             raise ValueError("it has no rows.")
+        if sheet.matrix is not None:
+            raise ValueError(
+                "a wide sparse table is read whole, from one file, and not in parts. Join a "
+                "folder's files, and drop --stream or the like. In Python, use read_table."
+            )
         joined = Joined(**vars(replace(sheet, notes=[], empty=[], is_part=False)), files=files)
         most = min(max(_SAMPLE_CELLS // len(sheet.names), _SAMPLE_ROWS[0]), _SAMPLE_ROWS[1])
         stored = sheet.load([]).schema if skims and is_parquet(first.path) else []

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from elmwood._arrays.memory import require_memory
@@ -20,7 +21,9 @@ from elmwood._tables.options import Layout
 from elmwood._tables.packed import check_unpacked
 from elmwood._tables.reading import Reading
 from elmwood._tables.sheet import Bytes, Sheet
+from elmwood._tables.wide import SparseColumns, columns_of, is_wide
 
+_FEATURE = re.compile(r"feature\d+")
 _TARGET_NAMES = ("target", "targets", "label", "labels", "class", "y", "t", "gnd")
 _LOADER = """
 import io, json, pickle, sys
@@ -42,16 +45,45 @@ def read_libsvm(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
         raise ValueError(
             f"it starts as a LIBSVM file, but is not one throughout ({error})."
         ) from error
-    used, places = np.unique(matrix.indices, return_inverse=True)
-    matrix = sparse.csr_array((matrix.data, places, matrix.indptr), (matrix.shape[0], len(used)))
-    labels = re.findall(rb"(?m)^[^\S\n]*+([^\s#]+)", data)
-    columns = {"label": pa.array(labels, pa.string())}
-    columns |= dict(zip((f"feature{index}" for index in used), _columns(matrix), strict=True))
-    zeros = pa.array(np.zeros(len(labels)))
-    for column in earlier.inputs if earlier else ():
-        if re.fullmatch(r"feature\d+", column.name):
-            columns.setdefault(column.name, zeros)
-    return replace(Sheet.of(pa.table(columns)), targets=["label"])
+    used = np.sort(pc.unique(matrix.indices))
+    names.check_count(len(used), names.SPARSE_LIMIT)
+    places = np.asarray(pc.index_in(matrix.indices, pa.array(used)))
+    known = [*(column.name for column in earlier.inputs), *earlier.sparse] if earlier else []
+    features = [f"feature{index}" for index in used.tolist()]
+    features = [*dict.fromkeys([*features, *filter(_FEATURE.fullmatch, known)])]
+    # Unlike the array's constructor, the matrix's narrows the indices to 32 bits.
+    shape = matrix.shape[0], len(features)
+    matrix = sparse.csr_array(sparse.csr_matrix((matrix.data, places, matrix.indptr), shape))
+    if earlier and not earlier.named and is_wide(matrix) and np.ptp(used) >= len(used):
+        raise ValueError(
+            "the model was fitted on columns without names, so it cannot tell which index is "
+            "which column. In Python, fit it on table = read_table(...), and set "
+            "model.reading_ = table.reading."
+        )
+    labels = pa.array(re.findall(rb"(?m)^[^\S\n]*+([^\s#]+)", data), pa.string())
+    parts = [(["label"], labels), (features, matrix)]
+    return replace(_sheet_of(parts, matrix, earlier), targets=["label"])
+
+
+def _sheet_of(parts: list[tuple[list[str], Any]], main: Any, earlier: Reading | None) -> Sheet:
+    """Columns and matrices side by side, under their names. The `main` one may stay sparse."""
+    stays = is_wide(main) or (earlier and earlier.sparse and main.dtype.kind in "biuf")
+    header, columns, matrix = [], [], None
+    for own, values in parts:
+        if stays and values is main:
+            require_memory(16 * main.shape[0], "Reading the table", "")
+            places = {name: at for at, name in enumerate(own)}
+            matrix = SparseColumns(sparse.csr_array(main, dtype=float), places)
+        else:
+            header += own
+            columns += [values] if isinstance(values, pa.Array) else columns_of(values)
+    if matrix is None:
+        return Sheet.of(pa.table(columns, header))
+    if repeated := [name for name in header if name in matrix.places]:
+        raise ValueError(f"more than one column is named {names.quoted(repeated)}.")
+    # Even with no column beside the matrix, the table has its rows.
+    table = pa.table([pa.nulls(main.shape[0]), *columns], ["", *header]).remove_column(0)
+    return Sheet([name for own, _ in parts for name in own], lambda _: table, matrix=matrix)
 
 
 def read_matlab(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
@@ -65,20 +97,20 @@ def read_matlab(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
     # MATLAB's own toolboxes keep a sample in each column.
     across = any(width in shape for shape in shapes) and not any(height in s for s in shapes)
     # A lone row is a vector, unless training read it as a matrix.
-    is_vector = height == 1 and not (earlier and f"{main}1" in [c.name for c in earlier.columns])
+    known = [*(column.name for column in earlier.columns), *earlier.sparse] if earlier else []
+    is_vector = height == 1 and f"{main}1" not in known
     n_rows = width if (across and height > 1) or is_vector else height
-    groups: dict[str, dict[str, pa.Array]] = {}
+    groups: dict[str, list[str]] = {}
     for name, value in variables.items():
         if len(value.shape) == 2 and n_rows in value.shape:
-            parts = _columns(value if value.shape[0] == n_rows else value.T)
-            numbered = [f"{name}{j}" for j in range(1, len(parts) + 1)]
-            groups[name] = dict(zip(numbered if parts[1:] else [name], parts, strict=True))
-    labelled = [column for group in groups.values() for column in group.items()]
-    sheet = Sheet.of(pa.table([cells for _, cells in labelled], [name for name, _ in labelled]))
+            variables[name] = value if value.shape[0] == n_rows else value.T
+            names.check_count(count := variables[name].shape[1], names.SPARSE_LIMIT)
+            groups[name] = [f"{name}{j}" for j in range(1, count + 1)] if count > 1 else [name]
+    sheet = _sheet_of([(groups[n], variables[n]) for n in groups], variables[main], earlier)
     if left := [name for name in variables if name not in groups]:
         sheet.notes.append(f"Variables left out, for their other sizes: {names.quoted(left)}.")
     found = names.match(_TARGET_NAMES, list(groups))
-    sheet.targets = next((list(groups[found[name]]) for name in _TARGET_NAMES if name in found), [])
+    sheet.targets = next((groups[found[name]] for name in _TARGET_NAMES if name in found), [])
     # Beside a matrix of inputs, other variables are labels in several forms, or notes.
     if len(groups[main]) > 1:
         sheet.spare = {column for name in groups if name != main for column in groups[name]}
@@ -126,22 +158,12 @@ def _plain(value: Any) -> Any:
     kind = getattr(getattr(value, "dtype", None), "kind", "")
     if not kind or 0 in value.shape:
         return None
+    if sparse.issparse(value):
+        value = value if value.format in ("csr", "csc") else value.tocsc()
+        value.check_format(full_check=True)
     if kind == "U":
         return np.char.strip(value).reshape(-1, 1)
     if kind == "O" and all(getattr(cell, "size", 2) <= 1 for cell in value.flat):
         text = [str(cell.item()) if cell.size else "" for cell in value.flat]
         return np.array(text).reshape(value.shape)
     return value if kind in ("b", "i", "u", "f") else None
-
-
-def _columns(matrix: Any) -> list[pa.Array]:
-    names.check_count(matrix.shape[1])
-    if sparse.issparse(matrix):
-        matrix = matrix if matrix.format in ("csr", "csc") else matrix.tocsc()
-        remedy = "In Python, the estimators take a sparse matrix as it is."
-        require_memory(8 * math.prod(matrix.shape), "Reading the table", remedy)
-        matrix.check_format(full_check=True)
-        matrix = matrix.toarray(order="F")
-    return [
-        pa.array(cells) for cells in matrix.astype(matrix.dtype.newbyteorder("="), copy=False).T
-    ]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-COLUMN_LIMIT = 100_000
+COLUMN_LIMIT, SPARSE_LIMIT = 100_000, 2_000_000
 _PLAIN_PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\ufeff\0")
 _JOINTS = re.compile(r"(?<=[^\W\d_])[ _.]+(?=[^\W_])|(?<=\d)[ _.]+(?=[^\W\d_])")
 
@@ -30,9 +30,9 @@ def quoted(values: Iterable[object], limit: int = 5) -> str:
     return ", ".join(shown + ["..."] * (len(texts) > limit))
 
 
-def check_count(count: int) -> None:
-    if count > COLUMN_LIMIT:
-        raise ValueError(f"it has {count:,} columns, and the limit is {COLUMN_LIMIT:,}.")
+def check_count(count: int, limit: int = COLUMN_LIMIT) -> None:
+    if count > limit:
+        raise ValueError(f"it has {count:,} columns, and the limit is {limit:,}.")
 
 
 def complete(header: Sequence[str]) -> list[str]:

@@ -32,6 +32,8 @@ class Reading:
     separator: str = ""
     encoding: str = ""
     sheet: str = ""
+    # The inputs of a wide sparse file. They are one matrix, and are not among `columns`.
+    sparse: list[str] = field(default_factory=list)
 
     @property
     def targets(self) -> list[Column]:

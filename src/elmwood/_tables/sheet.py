@@ -1,12 +1,13 @@
 """What every format hands over: named columns of cells that have no meaning yet."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from mmap import mmap
 
 import pyarrow as pa
 
 from elmwood._tables.names import complete
+from elmwood._tables.wide import SparseColumns
 
 # Copying a large file into memory would take a fifth as long as parsing it, so it is mapped.
 Bytes = bytes | mmap
@@ -38,6 +39,8 @@ class Sheet:
     # Whether this is one run of a larger table's rows, and how many of its file lie before it.
     is_part: bool = False
     rows_above: int = 0
+    # Those of `names` that `load` leaves out, because they stay sparse.
+    matrix: SparseColumns | None = None
 
     @classmethod
     def of(cls, table: pa.Table) -> "Sheet":
@@ -46,6 +49,21 @@ class Sheet:
         typed = zip(names, table.schema.types, strict=True)
         categories = {name for name, kind in typed if pa.types.is_dictionary(kind)}
         return cls(names, lambda _: table.rename_columns(names), categories=categories)
+
+    def narrowed(self, wanted: Collection[str | None]) -> "Sheet":
+        """With only the `wanted` columns of its sparse matrix, which are loaded like any other."""
+        if self.matrix is None:
+            return self
+        dense, places = self.matrix.dense(wanted), self.matrix.places
+
+        def load(spelled: Collection[str]) -> pa.Table:
+            table = self.load(spelled)
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            return pa.table(columns | dense) if dense else table
+
+        return replace(
+            self, names=[n for n in self.names if n in dense or n not in places], load=load
+        )
 
     def row_number(self, at: int) -> int | str:
         """The number that a user would give to a loaded row: from 1, empty rows included."""

@@ -1,6 +1,6 @@
 """Reading a table for the first time, and deciding what each column means."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +35,9 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
     group, time = (
         None if c is None else names.find(c, sheet.names) for c in (roles.group, roles.time)
     )
+    if sheet.matrix is not None and layout.missing:
+        raise ValueError("a wide sparse file has no gaps, only zeros, so --missing cannot apply.")
+    sheet = sheet.narrowed([*targets, *kinds, group, time])
     labels = set(targets) - (set() if roles.task == "classify" else sheet.amounts)
     raw = sheet.load([*labels, *kinds, *filter(None, [group])])
     converter = Converter(raw, layout, sheet)
@@ -63,7 +66,9 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
     read |= each_column(read_input, others)
     columns = [read[name][0] for name in sheet.names]
     reading = Reading(columns, targets, sheet.named, sheet.separator, sheet.encoding, sheet.title)
-    if not reading.inputs:
+    if sheet.matrix is not None:
+        _keep_sparse(reading, sheet.matrix.places)
+    if not reading.inputs and not reading.sparse:
         reasons = "; ".join(f"{c.name!r}: {c.remark}" for c in reading.others[:5])
         raise ValueError(
             f"no column is left to learn from ({reasons or 'all are targets'}). "
@@ -77,6 +82,14 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
     if time is not None:
         data.times = _complete(converter, time, kinds.get(time), "--time", counted)
     return data
+
+
+def _keep_sparse(reading: Reading, in_matrix: Collection[str]) -> None:
+    """The matrix's columns are its inputs, but for those that were given another part."""
+    numbers = {c.name for c in reading.inputs if c.kind == "number" and c.name in in_matrix}
+    reading.columns = [column for column in reading.columns if column.name not in numbers]
+    taken = {column.name for column in reading.columns}
+    reading.sparse = [name for name in in_matrix if name not in taken]
 
 
 def _spellings_that_tell(converter: Converter, inputs: Sequence[str]) -> set[str]:
