@@ -153,3 +153,24 @@ def test_a_model_that_is_nearly_constant():
     """Its left-out scores give away each row's own target."""
     model = ELMRegressor(20, alpha=1e9, random_state=0).fit(*rows(500))
     assert covered(model, *rows(3000, seed=1)).mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize(("n_inputs", "n_nodes"), [(3, "auto"), (20, "auto"), (20, 200), (20, 500)])
+def test_copied_rows_are_not_taken_for_evidence(n_inputs, n_nodes):
+    x, y = rows(1150, n_inputs=n_inputs)
+    once, twice = (
+        ELMRegressor(n_nodes, random_state=0).fit(x[index], y[index])
+        for index in (np.arange(150), np.arange(150).repeat(2))
+    )
+    assert twice.score(x[150:], y[150:]) > once.score(x[150:], y[150:]) - 0.1
+    assert covered(twice, x[150:], y[150:]).mean() > 0.8
+
+
+def test_features_that_match_few_errors_by_chance_do_not_narrow_the_intervals():
+    shares = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x, y = rng.normal(size=(500, 300)), rng.normal(size=500)
+        model = ELMRegressor(20, random_state=0).fit(x[:100], y[:100])
+        shares.append(covered(model, x[100:], y[100:]).mean())
+    assert np.mean(shares) > 0.88

@@ -7,13 +7,17 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._blocks.rows import Block
+from elmwood._readouts.copies import many_copies
 from elmwood._records import record
 
 _MOST_FEATURES = 10
+# With fewer, some features would match the errors by chance, and make the noise seem known.
+_ROWS_A_FEATURE = 10
 _MOST_SCORES = 3
 _RANKS = np.array([0.02, 0.3, 0.7, 0.98])
 _RIDGES = 4.0 ** np.arange(7)
 _FEWEST_ROWS = 40
+_COPIES_MATTER_BELOW = 1000
 _LEAST_SPREAD = 10
 # Added to each error before its logarithm, as a share of the mean, so that near misses are tame.
 _FLOOR = 0.5
@@ -72,6 +76,10 @@ class Intervals:
 
 def learn_intervals(unseen: Block, x: Array) -> Intervals:
     """From rows `x` and their held-out scores. A row's ratio is to a noise fitted without it."""
+    if len(unseen) < _COPIES_MATTER_BELOW and (copies := many_copies(Block(x, unseen.t))):
+        firsts, sets = copies
+        weights = np.bincount(sets, unseen.weights())
+        unseen, x = Block(unseen.x[firsts], unseen.t[firsts], weights), x[firsts]
     errors = np.abs(unseen.t - unseen.x)
     if not (is_known := np.isfinite(errors).all(axis=1)).all():
         unseen, x, errors = unseen[is_known], x[is_known], errors[is_known]
@@ -109,7 +117,12 @@ def _telling(x: Array, logs: Array) -> Array:
     """The features with which the errors' size rises or falls most."""
     if x.shape[1] <= _MOST_FEATURES:
         return np.arange(x.shape[1])
-    return np.sort(np.argsort(-np.abs(logs @ x))[:_MOST_FEATURES])
+    pulls = np.abs(logs @ x)
+    best = np.sort(np.argsort(-pulls)[:_MOST_FEATURES])
+    if len(logs) >= _ROWS_A_FEATURE * x.shape[1]:
+        return best
+    by_chance = 2 * math.log(x.shape[1]) * (logs**2 @ dense(x[:, best]) ** 2)
+    return best[pulls[best] ** 2 > by_chance]
 
 
 def _signals(x: Array, scores: Array, features: Array) -> Array:

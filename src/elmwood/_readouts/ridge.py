@@ -11,6 +11,7 @@ from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
 from elmwood._blocks.sums import Factor, Moments
 from elmwood._nodes.layer import Layer
+from elmwood._readouts.copies import with_copies_merged
 from elmwood._readouts.dual import solve_dual
 from elmwood._readouts.primal import from_factor, from_moments
 from elmwood._readouts.solution import Ridge, Solution
@@ -36,15 +37,20 @@ def fit_ridge(rows: Rows, layer: Layer, ridge: Ridge, *, any_precision: bool) ->
     """With `any_precision`, float32 is tried first where it would save time."""
     require_room(rows.n_rows, layer.size, rows.n_outputs)
     with serial_blas() if min(layer.size, rows.n_rows) < THREADED_FROM else nullcontext():
-        if rows.n_rows <= layer.size:
-            return solve_dual(rows, rows.backend.put(layer), ridge)
-        is_worth_trying = any_precision and ridge.alpha != 0 and single_pays(rows, layer.size)
-        for attempt in [rows.in_dtype("float32")] * is_worth_trying + [rows]:
-            nodes = attempt.backend.put(layer)
-            moments = moments_of(attempt, nodes, _directions_apart(attempt, layer.size, ridge))
-            if solution := from_moments(moments, attempt, nodes, ridge):
-                return solution
-        return from_factor(factor_of(rows, nodes), rows, nodes, ridge)
+        solve = partial(_solved, layer=layer, ridge=ridge, any_precision=any_precision)
+        return with_copies_merged(solve, rows, layer.size)
+
+
+def _solved(rows: Rows, layer: Layer, ridge: Ridge, any_precision: bool) -> Solution:
+    if rows.n_rows <= layer.size:
+        return solve_dual(rows, rows.backend.put(layer), ridge)
+    is_worth_trying = any_precision and ridge.alpha != 0 and single_pays(rows, layer.size)
+    for attempt in [rows.in_dtype("float32")] * is_worth_trying + [rows]:
+        nodes = attempt.backend.put(layer)
+        moments = moments_of(attempt, nodes, _directions_apart(attempt, layer.size, ridge))
+        if solution := from_moments(moments, attempt, nodes, ridge):
+            return solution
+    return from_factor(factor_of(rows, nodes), rows, nodes, ridge)
 
 
 def single_pays(rows: Rows, n_nodes: int) -> bool:
