@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
+from elmwood._arrays.linalg import product
 from elmwood.constraints import Monotonic
 
 
@@ -103,3 +104,34 @@ def test_float32_rows_give_what_the_same_values_give_in_float64(centre):
     layer = HiddenLayer(9, dtype="float32", random_state=0).fit(x)
     x[0, 0] = 3e38
     np.testing.assert_allclose(layer.transform(x), layer.transform(x.astype(float)), atol=1e-5)
+
+
+@pytest.mark.parametrize("levels", ["intervals", "periods", "waits"])
+def test_levels_that_are_no_text_are_the_same_in_batches_of_any_length(levels):
+    codes = np.arange(1200) % 3
+    column = {
+        "intervals": pd.cut(codes, 3),
+        "periods": pd.period_range("2001", periods=3, freq="Y")[codes],
+        "waits": pd.to_timedelta(codes, "D"),
+    }[levels]
+    frame = pd.DataFrame({"level": pd.Categorical(column)})
+    model = ELMRegressor(5, node="linear", alpha=1e-9, random_state=0).fit(frame, 1.0 * codes)
+    for count in (3, 100, 1200):
+        np.testing.assert_allclose(model.predict(frame[:count]), codes[:count], atol=1e-4)
+
+
+def test_a_sparse_matrix_is_learnt_alike_however_it_is_stored():
+    x, y = word_counts()
+    x = sparse.csr_array(x)
+    parts = np.outer(x.data, [0.5, 0.5, 0]), np.outer(x.indices, [1, 1, 0]), 3 * x.indptr
+    untidy = sparse.csr_array((parts[0].ravel(), parts[1].ravel(), parts[2]), x.shape)
+    untidy.data.flags.writeable = untidy.indices.flags.writeable = False
+    first, second = (ELMClassifier(effort=0.1, random_state=0).fit(each, y) for each in (x, untidy))
+    np.testing.assert_allclose(first.decision_function(x), second.decision_function(x))
+
+
+@pytest.mark.parametrize("shape", [(5, 100), (50, 101)])
+def test_sparse_rows_are_not_multiplied_by_weights_of_another_shape(shape):
+    rows, out = sparse.eye_array(1000, 50, format="csr"), np.empty((1000, 100))
+    with pytest.raises(ValueError, match="does not give"):
+        product(rows, np.ones(shape), out)

@@ -25,6 +25,9 @@ def product(left: Array, right: Array, out: Array) -> None:
     elif is_tensor(out):
         namespace(out).addmm(out, left, right, beta=0, out=out)
     elif sparse.issparse(left) and out.dtype.kind == "f" and (loops := compiled_for(out, cost=4)):
+        if right.shape != (left.shape[1], out.shape[1]) or left.shape[0] != len(out):
+            # The compiled loops check no index.
+            raise ValueError(f"{left.shape} times {right.shape} does not give {out.shape}.")
         if sparse.issparse(right):
             loops.sparse_times_sparse(*_csr_parts(left), _csr_parts(right), out)
         else:

@@ -86,6 +86,8 @@ class Numbers:
         encoded = sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
         # Otherwise SciPy does this later through a view, and leaves the original corrupt.
         encoded.sum_duplicates()
+        if not encoded.data.all():
+            encoded.eliminate_zeros()
         return encoded
 
 
@@ -185,7 +187,9 @@ def _learn_sparse(
     """
     largest, totals, counts = np.zeros((3, len(columns)))
     for rows in _blocks(table, counted, _SPARSE_BLOCK):
-        part = table.numbers(rows, columns)
+        if not (part := table.numbers(rows, columns)).has_canonical_format:
+            part = part.copy()
+            part.sum_duplicates()
         sizes = np.nan_to_num(np.abs(part.data, dtype=float), copy=False, posinf=np.inf)
         totals += np.bincount(part.indices, sizes / table.n_rows, len(columns))
         counts += np.bincount(part.indices, sizes > 0, len(columns))

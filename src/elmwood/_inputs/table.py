@@ -156,8 +156,8 @@ class FrameTable(Table):
         return list(values.tolist())
 
     def distinct(self, rows: Index, column: int) -> tuple[list[Any], Array]:
-        is_text = self.dtypes[column] == nw.String or self.storage(column) == "category"
-        if self._count(rows) < _ARROW_FROM or not is_text:
+        is_long_text = self.dtypes[column] == nw.String and self._count(rows) >= _ARROW_FROM
+        if self._is_short or not (is_long_text or self.storage(column) == "category"):
             return super().distinct(rows, column)
         if column not in self._coded:
             self._coded[column] = _coded(self._series(slice(None), column))
@@ -167,7 +167,7 @@ class FrameTable(Table):
         if len(cells) > len(places) // 8:
             present, places = np.unique(places, return_inverse=True)
             cells = cells.take(present)
-        return cells.to_pylist(), places.astype(np.intp)
+        return cells.tolist(), places.astype(np.intp)
 
     @cached_property
     def _objects(self) -> ArrayTable:
@@ -219,13 +219,17 @@ class FrameTable(Table):
 
 
 def _coded(series: Any) -> tuple[Any, Array] | None:
-    """A column's different cells in Arrow, with a gap last, and each row's place among them."""
+    """A column's different cells, with a gap last, and each row's place among them."""
+    if series.implementation.is_pandas() and hasattr(native := series.to_native(), "cat"):
+        # Arrow would spell some levels in its own way, such as the intervals of pandas.cut.
+        levels = np.append(native.cat.categories.to_numpy(object), None)
+        return levels, native.cat.codes.to_numpy(np.intp) % len(levels)
     import pyarrow as pa
 
     try:
         whole = pa.table([series.to_arrow()], ["cells"])[0]
         coded = whole.dictionary_encode().unify_dictionaries().combine_chunks()
-    except pa.ArrowException:
+    except (pa.ArrowException, UnicodeError):
         # pandas lets a column mix numbers and text, and Arrow does not.
         return None
     cells = pa.concat_arrays([coded.dictionary, pa.nulls(1, coded.dictionary.type)])
