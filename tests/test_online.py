@@ -243,3 +243,20 @@ def test_a_default_stream_finds_what_blind_nodes_miss_even_if_a_class_comes_late
     model = streamed(ELMClassifier(random_state=0), x[:1500], y[:1500], 125)
     assert model.n_nodes_ == 400
     assert model.score(x[1500:], y[1500:]) > 0.93
+
+
+def test_rows_of_no_weight_leave_no_trace_in_the_scaling():
+    weights = 1.0 * (np.arange(400) % 5 > 0)
+    wild = np.where(weights, 1, 1e30)
+    plain, spoilt = (
+        ELMRegressor(30, random_state=0).partial_fit(x, y, sample_weight=weights)
+        for x, y in ((X, Y), (X * wild[:, None], Y * wild))
+    )
+    assert_same(plain, spoilt)
+
+
+@pytest.mark.parametrize("n_nodes", [30, 150, 300])
+def test_copies_that_fit_merged_are_forgotten_one_by_one(n_nodes):
+    x, y = np.tile(X[:100], (2, 1)), np.tile(Y[:100], 2)
+    model = ELMRegressor(n_nodes, alpha=0.1, random_state=0).fit(x, y).forget(x[:150], y[:150])
+    assert_same(model, batch_like(model, x[150:], y[150:]))

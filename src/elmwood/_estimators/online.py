@@ -19,7 +19,7 @@ from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.kept import KeptRows
 from elmwood._inputs.table import Table, as_table
 from elmwood._inputs.targets import Values, learn_values, target_array
-from elmwood._inputs.weights import checked_weights, class_factors
+from elmwood._inputs.weights import checked_weights, class_factors, counted_rows
 from elmwood._nodes.draw import draw_layer
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._online.sameness import are_same
@@ -171,9 +171,15 @@ class OnlineELM(RunningELM):
     def _begin(self, table: Table, y: Array, weights: Array | None, coding: Any) -> None:
         """Learn the scaling and draw the nodes from the rows so far, and solve."""
         inherited, rng = self._inherited_encoder(), self._rng()
-        self.encoder_ = inherited or learn_encoder(table, self.scaling, keeps_constants=True)
-        is_values = isinstance(coding, Values)
-        self.targets_ = learn_values(y, centred=self.fit_intercept)[0] if is_values else coding
+        counted = counted_rows(weights)
+        self.encoder_ = inherited or learn_encoder(
+            table, self.scaling, None, counted, keeps_constants=True
+        )
+        if isinstance(coding, Values):
+            coding, _ = learn_values(
+                y if counted is None else y[counted], centred=self.fit_intercept
+            )
+        self.targets_ = coding
         if not (rows := self._stream_rows(table, y, weights)):
             raise ValueError("Every row has a weight of zero. At least one must be above zero.")
         n_nodes = _STREAM_NODES if self.n_nodes == "auto" else self.n_nodes
