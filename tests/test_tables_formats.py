@@ -17,7 +17,7 @@ import pytest
 from pyarrow import parquet
 from scipy import sparse
 from scipy.io import loadmat, savemat
-from sklearn.datasets import dump_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from elmwood import read_table
 from elmwood._tables import matrices, packed
@@ -155,6 +155,13 @@ def test_libsvm_keeps_its_columns_in_a_later_file(read):
     assert later.X.to_pylist() == [{"feature0": 0, "feature2": 7, "feature900000": 0}]
 
 
+def test_libsvm_is_parsed_as_scikit_learn_does(read):
+    content = b"# 1:2\r\n+1 qid:3 0:+.5\t2:1E-3  # 1:7\r\n\r\n-1\r\n 2.5 qid:4  1:-3. 2:0.1 \r\n"
+    x, y = load_svmlight_file(io.BytesIO(content), zero_based=True)
+    data = read(content, task="regress")
+    np.testing.assert_array_equal(np.c_[data.X, data.y], np.c_[x.toarray(), y])
+
+
 def test_matlab_labels_in_another_form_are_no_input(read):
     words = np.array([["no"], ["yes"]], dtype=object)[Y]
     content = matlab(act=words, feat=X, label=Y[:, None])
@@ -228,7 +235,11 @@ def test_parquet_types(read):
         (matlab(images=np.zeros((4, 4, 4))), "Reshape"),
         (zipped(a=CSV, b=CSV), "holds 2 files"),
         (workbook(), "no rows"),
-        ("1 1:2\n0 1:x\n", "LIBSVM"),
+        ("1 1:2\n0 1:x\n", "LIBSVM.*'x'"),
+        ("1 1:2\n0 1:\n", "LIBSVM"),
+        ("1 1:2\n0 1:2 7\n", "LIBSVM.*7"),
+        ("1 1:2\n0 2:1 2:3\n", "must rise"),
+        ("1 1:2\n0 -1:1\n", "negative"),
         ("@relation r\n@attribute a real\n@data\n{0 1}\n", "sparse"),
         ("@relation r\n@attribute a real\n", "no @data"),
     ],

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 from scipy import sparse
 
 from elmwood._arrays.memory import require_memory
@@ -35,34 +36,57 @@ pickle.dump(loadmat(file, variable_names=wanted), sys.stdout.buffer, protocol=5)
 
 def read_libsvm(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
     """`label`, and `feature7` for index 7. An index that a file never uses stands for zeros."""
-    from sklearn.datasets import load_svmlight_file
-
-    data = b"\n".join(data[:].removeprefix(b"\xef\xbb\xbf").splitlines())
     try:
-        # "auto" would shift the columns of a later file that happens to lack index 0.
-        matrix, _ = load_svmlight_file(io.BytesIO(data), zero_based=True)
-    except (ValueError, OverflowError) as error:
+        labels, values, indices, starts = _libsvm_rows(data)
+    except ValueError as error:
+        cause = str(error).rpartition(": ")[2]  # Arrow's first words are about CSV
         raise ValueError(
-            f"it starts as a LIBSVM file, but is not one throughout ({error})."
+            f"it starts as a LIBSVM file, but is not one throughout ({cause})."
         ) from error
-    used = np.sort(pc.unique(matrix.indices))
+    used = np.sort(pc.unique(indices))
     names.check_count(len(used), names.SPARSE_LIMIT)
-    places = np.asarray(pc.index_in(matrix.indices, pa.array(used)))
+    places = np.asarray(pc.index_in(indices, pa.array(used)))
     known = [*(column.name for column in earlier.inputs), *earlier.sparse] if earlier else []
     features = [f"feature{index}" for index in used.tolist()]
     features = [*dict.fromkeys([*features, *filter(_FEATURE.fullmatch, known)])]
     # Unlike the array's constructor, the matrix's narrows the indices to 32 bits.
-    shape = matrix.shape[0], len(features)
-    matrix = sparse.csr_array(sparse.csr_matrix((matrix.data, places, matrix.indptr), shape))
+    shape = len(labels), len(features)
+    matrix = sparse.csr_array(sparse.csr_matrix((values, places, starts), shape))
     if earlier and not earlier.named and is_wide(matrix) and np.ptp(used) >= len(used):
         raise ValueError(
             "the model was fitted on columns without names, so it cannot tell which index is "
             "which column. In Python, fit it on table = read_table(...), and set "
             "model.reading_ = table.reading."
         )
-    labels = pa.array(re.findall(rb"(?m)^[^\S\n]*+([^\s#]+)", data), pa.string())
     parts = [(["label"], labels), (features, matrix)]
     return replace(_sheet_of(parts, matrix, earlier), targets=["label"])
+
+
+def _libsvm_rows(data: Bytes) -> tuple[pa.Array, Any, Any, Any]:
+    """The labels, and the parts of a CSR matrix.
+
+    Arrow parses the pairs as a table with one on each line, in which a label has the index -1.
+    That is several times as fast as scikit-learn's reader.
+    """
+    lines = data[:].removeprefix(b"\xef\xbb\xbf").splitlines()
+    lines = [row for line in lines if (row := line.partition(b"#")[0].strip())]
+    labels = [line.split(None, 1)[0] for line in lines]
+    text = b"\n-1:".join([b"", *lines]).translate(bytes.maketrans(b" \t\f\v", b"\n" * 4))
+    del lines
+    types = {"index": pa.int32(), "value": pa.float64()}
+    pairs = csv.read_csv(
+        pa.BufferReader(re.sub(rb"\nqid:.*", b"", text)),
+        csv.ReadOptions(column_names=list(types)),
+        csv.ParseOptions(delimiter=":", quote_char=False),
+        csv.ConvertOptions(column_types=types, null_values=[]),
+    )
+    indices = np.asarray(pairs["index"])
+    is_label = indices < 0
+    if is_label.sum() != len(labels) or not (is_label[1:] | (indices[1:] > indices[:-1])).all():
+        raise ValueError("a row's indices must rise, and none can be negative")
+    starts = np.append(np.flatnonzero(is_label), len(indices)) - np.arange(len(labels) + 1)
+    values = np.asarray(pairs["value"])[~is_label]
+    return pa.array(labels, pa.string()), values, indices[~is_label], starts
 
 
 def _sheet_of(parts: list[tuple[list[str], Any]], main: Any, earlier: Reading | None) -> Sheet:

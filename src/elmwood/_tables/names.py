@@ -50,12 +50,14 @@ def complete(header: Sequence[str]) -> list[str]:
 def match(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     """The name in `names` for each wanted one that is there, exactly or as its only likeness."""
     exact = set(wanted) & set(names)
+    found = {name: name for name in exact}
+    if exact.issuperset(wanted):
+        return found
     likenesses: dict[str, list[str]] = {}
     for name in names:
         if name not in exact:
             likenesses.setdefault(likeness(name), []).append(name)
     claims = Counter(likeness(name) for name in wanted if name not in exact)
-    found = {name: name for name in exact}
     for name in set(wanted) - exact:
         if len(likenesses.get(likeness(name), ())) == 1 == claims[likeness(name)]:
             found[name] = likenesses[likeness(name)][0]

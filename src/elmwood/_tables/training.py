@@ -104,8 +104,10 @@ def _spellings_that_tell(converter: Converter, inputs: Sequence[str]) -> set[str
 def _targets(sheet: Sheet, references: Sequence[str]) -> list[str]:
     if references:
         return list(dict.fromkeys(names.find(name, sheet.names) for name in references))
+    if sheet.targets:
+        return sheet.targets
     found = names.match(_USUAL_TARGETS, sheet.names)
-    if usual := sheet.targets or [found[name] for name in _USUAL_TARGETS if name in found][:1]:
+    if usual := [found[name] for name in _USUAL_TARGETS if name in found][:1]:
         return usual
     sheet.notes.append(
         f"The target is the last column, {sheet.names[-1]!r}. --target picks another."
