@@ -246,3 +246,20 @@ def test_one_pass_nodes_lean_towards_what_wide_features_share(rng):
         for init in ("auto", "random")
     )
     assert auto > blind + 0.1
+
+
+def test_weights_may_fade_to_less_than_float32_holds(rng):
+    x = rng.normal(size=(500, 5))
+    y, weights = x.sum(axis=1), np.r_[np.full(100, 1e-50), np.ones(100)]
+    model = ELMRegressor(random_state=0).fit(x[:200], y[:200], weights)
+    assert model.score(x[200:], y[200:]) > 0.9
+
+
+@pytest.mark.parametrize("wild", [0, 1e9])
+def test_a_regression_beyond_the_sample_is_near_the_best_for_its_nodes(monkeypatch, rng, wild):
+    monkeypatch.setattr(policy, "_MOST_ROWS", 3000)
+    x, weights = rng.normal(size=(30_000, 6)), rng.uniform(1, 9, 30_000)
+    y = 5 + np.sin(x).prod(axis=1) + abs(x).sum(axis=1) + rng.normal(0, 0.3, len(x))
+    model = ELMRegressor(random_state=0).fit(x, y + wild * (np.arange(len(x)) == 7), weights)
+    hidden = model.hidden_layer_.transform(x).astype(float)
+    assert model.score(x, y) > Ridge(1e-3).fit(hidden, y, weights).score(hidden, y) - 0.005

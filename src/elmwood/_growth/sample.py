@@ -10,6 +10,8 @@ from elmwood._blocks.samples import originals, with_rare_classes
 
 _ROWS_OF_A_RARE_CLASS = 500
 _MOST_PER_HOLDOUT = 8
+# Float32 would round lighter rows to zero, and left-out errors are divided by a weight's root.
+_LEAST_WEIGHT = 1e-20
 _SINGLE = Backend(dtype="float32")
 
 
@@ -29,7 +31,8 @@ def working_rows(
         wanted = min(_ROWS_OF_A_RARE_CLASS, -(-len(block) // (2 * rows.n_outputs)))
         block, excess = with_rare_classes(block, source, wanted, rng)
     weights = HOST.put(block.weights())
-    return Block(block.x, block.t, (weights / weights.mean()).astype(np.float32)), excess
+    weights = np.maximum(weights / weights.mean(), _LEAST_WEIGHT)
+    return Block(block.x, block.t, weights.astype(np.float32)), excess
 
 
 def held_out(
