@@ -59,6 +59,11 @@ class Block:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Placed(Block):
+    index: Index = None
+
+
 def block_rows_for(width: int) -> int:
     """Rows in a block that stays in cache when each row has `width` numbers."""
     return min(max(_BLOCK_CELLS // max(width, 1), 256), 16384)
@@ -171,6 +176,23 @@ class Rows:
             block_rows=self.block_rows(max(width, self.input_cells)),
             work_per_row=work_per_row,
         )
+
+    def stacked(
+        self, function: Callable[[Array], Array], *, work_per_row: int, width: int
+    ) -> Array:
+        """`function` of each block's inputs, written straight into one array on the host."""
+        source, lock, whole = self.source, threading.Lock(), []
+
+        def write(block: Any) -> None:
+            part = function(block.x)
+            with lock:
+                if not whole:
+                    whole.append(np.empty_like(part, shape=(self.n_rows, *part.shape[1:])))
+            whole[0][block.index] = part
+
+        placed = replace(self, source=lambda i, dtype: _Placed(source(i, dtype).x, index=i))
+        placed.map(write, work_per_row=work_per_row, width=width)
+        return whole[0]
 
     def sum(self, function: Callable[[Block], list[Any]], *, width: int, stage: str) -> list[Any]:
         """The totals of what `function` lists for each block, making `width` numbers a row."""

@@ -205,13 +205,12 @@ class Estimator(BaseEstimator):
         if not rows.backend.is_numpy:
             model = rows.backend.put(model)
 
-        def on_block(block: Block) -> Array:
-            result = to_host(function(model, block.x))
+        def on_block(x: Array) -> Array:
+            result = to_host(function(model, x))
             return result if finish is None else finish(result)
 
         # Activations cost about as much as thirty multiplications.
-        parts = rows.map(on_block, work_per_row=width * (rows.n_inputs + 30), width=width)
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return rows.stacked(on_block, work_per_row=width * (rows.n_inputs + 30), width=width)
 
 
 class Supervised(Estimator):

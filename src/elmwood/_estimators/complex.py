@@ -163,12 +163,11 @@ class ComplexELMRegressor(Regressor):
         rows = self._complex_rows(real, imaginary).in_dtype(self.dtype_)
         rows.backend.require()
         machine = rows.backend.put(self.machine_)
-        parts = rows.map(
-            lambda block: to_host(machine(block.x)),
+        return rows.stacked(
+            lambda x: to_host(machine(x)),
             work_per_row=width * (4 * rows.n_inputs + _NODE_COST),
             width=width,
         )
-        return np.concatenate(parts)
 
     def _learn(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         real, imaginary = inputs.parts(X)

@@ -154,7 +154,8 @@ class ELM(WithNodes, WithReadout):
         is_encoded = len(grown.sample) == rows.n_rows and self.dtype_ == "float32"
         if is_encoded and rows.sample(1, rng).w is None:
             rows = Rows.of(Block(grown.sample.x, grown.sample.t), rows.backend, rows.progress)
-        self.sums_ = sums_for_later(rows.in_dtype(self.dtype_), self.layer_)
+        self.sums_ = grown.sums if self.dtype_ == "float32" else None
+        self.sums_ = self.sums_ or sums_for_later(rows.in_dtype(self.dtype_), self.layer_)
         # Nodes that were chosen on the rows would mislead a later choice of ridge.
         self.kept_alpha_ = max(
             grown.alpha / 2, smallest_shift(self.sums_.gram, self.sums_.rounding)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from elmwood._arrays.backend import Array, like, to_host
+from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._blocks.rows import Block, Rows
+from elmwood._blocks.sums import Moments
 from elmwood._growth.broad import Broad
 from elmwood._growth.grower import Grower
 from elmwood._growth.losses import Squared
@@ -21,6 +23,8 @@ _STEPS = 4
 _PASSES = 4
 # A target beyond this many times the sample's largest counts as no more than that.
 _WILD_FACTOR = 10
+_TAME_VARIANCE = 1.1
+_RESOLUTION = 1e-6
 # A node must gain this many noise variances to stay.
 _LEAST_GAIN = 1.0
 
@@ -54,6 +58,22 @@ class Finished:
 
     def intercept(self, beta: Array) -> Array:
         return beta[0] - self.grower.means[self.numbers] @ beta
+
+    def solve(self, sums: Moments, places: Array) -> bool:
+        """Find a squared loss's readout from the sums of all rows, unless some targets are wild."""
+        readout, size = self.readout, len(places)
+        variances = sums.gram.diagonal()[size:] / sums.weight
+        if (variances > _TAME_VARIANCE * readout.targets.var(axis=1)).any():
+            return False
+        gram = sums.gram[:size, :size]
+        ridges = readout.alpha * readout.shares[places] * sums.weight / sums.count
+        if (factor := cholesky(gram, ridges + _RESOLUTION * gram.diagonal())) is None:
+            return False
+        beta = np.zeros_like(readout.beta)
+        beta[places] = solve_cholesky(factor, sums.gram[:size, size:])
+        beta[0] = sums.mean[size:] - sums.mean[:size] @ beta[places] - self.intercept(beta)
+        readout.set(beta)
+        return True
 
     def refit(self, rows: Rows, warp: Warp | None, columns: slice, excess: Array) -> None:
         """Improve the readout in a few passes over more `rows` than it holds.

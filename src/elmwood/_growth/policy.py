@@ -10,10 +10,11 @@ from elmwood._arrays.backend import HOST, Array, dense
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import Team
 from elmwood._blocks.rows import Block, Rows
+from elmwood._blocks.sums import Moments
 from elmwood._growth import families
 from elmwood._growth.broad import broad_model
 from elmwood._growth.families import Family, Links, Requested
-from elmwood._growth.finish import Finished, averaged
+from elmwood._growth.finish import Finished, averaged, joined
 from elmwood._growth.grower import Grower
 from elmwood._growth.guide import Inputs
 from elmwood._growth.losses import Logistic, Loss, Softmax, Squared
@@ -25,6 +26,7 @@ from elmwood._inputs.targets import tamed
 from elmwood._nodes.layer import Machine
 from elmwood._nodes.types import Node
 from elmwood._nodes.warp import Warp, learn_warp
+from elmwood._readouts.ridge import sums_for_later
 from elmwood._readouts.solution import Unseen
 
 _MOST_ROWS = 65536
@@ -57,7 +59,8 @@ class Plan:
 class Grown:
     """`unseen` holds the rows of `sample` numbered in `held`, with held-out scores as inputs.
 
-    `credit` is each feature's share of the later rounds' gains.
+    `credit` is each feature's share of the later rounds' gains. `sums` are of all the rows, in
+    float32, if they were needed.
     """
 
     machine: Machine
@@ -67,6 +70,7 @@ class Grown:
     unseen: Block
     credit: Array
     report: Growth
+    sums: Moments | None
 
 
 def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
@@ -101,8 +105,14 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
         for grower, beta in zip(growers, best.betas, strict=True):
             grower.readout.alpha = best.alpha
             models.append(Finished(grower, beta, sample.w, best.noise))
-        if rows.n_rows > most_rows and models[0].nodes():
-            models[0].refit(rows, warp, columns, excess)
+        sums = None
+        if rows.n_rows > most_rows and (nodes := models[0].nodes()):
+            layer, places = joined(nodes, warp)
+            # A kept readout needs these sums anyway, and they spare a squared loss its passes.
+            if plan.keeps_readout and plan.is_squared and n_folds == 1:
+                sums = sums_for_later(rows.in_dtype("float32"), layer)
+            if sums is None or not models[0].solve(sums, places):
+                models[0].refit(rows, warp, columns, excess)
         held, broad = np.concatenate(folds), None
         if n_folds > 1 and plan.keeps_readout and not plan.nodes:
             warped = Block(inputs.warped, targets.T, sample.w)
@@ -126,7 +136,7 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
     )
     unseen = Unseen(*HOST.put((scores, wanted[held], sample.w[held])), lambda: sample.x[held])
     credit = sum(grower.credit for grower in growers)
-    return Grown(machine, best.alpha, sample, held, unseen, credit, report)
+    return Grown(machine, best.alpha, sample, held, unseen, credit, report, sums)
 
 
 def _most_rows(rows: Rows, effort: float) -> int:
