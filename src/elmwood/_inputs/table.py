@@ -222,7 +222,7 @@ def _coded(series: Any) -> tuple[Any, Array] | None:
     """A column's different cells, with a gap last, and each row's place among them."""
     if series.implementation.is_pandas() and hasattr(native := series.to_native(), "cat"):
         # Arrow would spell some levels in its own way, such as the intervals of pandas.cut.
-        levels = np.append(native.cat.categories.to_numpy(object), None)
+        levels = np.append(native.cat.categories.to_numpy(object), np.array(None))
         return levels, native.cat.codes.to_numpy(np.intp) % len(levels)
     import pyarrow as pa
 
