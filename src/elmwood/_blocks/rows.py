@@ -134,6 +134,10 @@ class Rows:
         """A fair sample on the host, in float64."""
         return HOST.put(self.source(self.sample_index(most, rng), "float64"))
 
+    def glimpse(self) -> Array:
+        """The inputs of a few rows, the same whatever the model's seed."""
+        return self.sample(64, np.random.default_rng(0)).x
+
     def sample_index(self, most: int, rng: np.random.Generator) -> Index:
         if self.parts is None or most > len(self.parts.pool):
             return sample_index(self.n_rows, most, rng)
@@ -145,7 +149,9 @@ class Rows:
         return rng.permutation(np.r_[self.sample_index(most, rng)])
 
     def subset(self, chosen: Any) -> "Rows":
-        """The rows with these numbers."""
+        """The rows with these numbers, or all for None."""
+        if chosen is None:
+            return self
         source = self.source
         if self.parts is not None:
             return Rows.of(source(chosen, "float64"), self.backend, self.progress)

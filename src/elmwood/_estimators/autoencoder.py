@@ -18,9 +18,11 @@ from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import (
     AUTO,
     NOT_NEGATIVE,
-    POSITIVE,
+    PROJECTION_NODE,
+    SPARSITY,
     Allowed,
     one_of,
+    unless_auto,
     whole,
 )
 from elmwood._hierarchy.codes import (
@@ -44,11 +46,8 @@ from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.table import as_table
 from elmwood._inputs.weights import checked_weights, counted_rows
 from elmwood._nodes.layer import Layer, Machine
-from elmwood._nodes.types import TYPES
 from elmwood._parts.training import parted_rows, source_of
 
-NODE = one_of("auto", *(name for name, kind in TYPES.items() if kind.form == "projection"))
-SPARSITY = Allowed("a number above 0 and below 1", lambda v: POSITIVE.contains(v) and v < 1)
 _MOST_ROUNDS = 1000
 _MOST_COMPONENTS = 64
 _MOST_DECODER_NODES = 600
@@ -89,8 +88,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "n_components": AUTO | whole(1),
         "kind": one_of("orthogonal", "sparse", "nonnegative"),
-        "node": NODE,
-        "alpha": AUTO | NOT_NEGATIVE,
+        "node": PROJECTION_NODE,
         "sparsity": SPARSITY,
         "decoder_nodes": AUTO | whole(0),
         "max_iter": AUTO | whole(1),
@@ -137,7 +135,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     @property
     def n_components_(self) -> int:
-        self._encoder()
+        self._require_fitted()
         return self.codes_.size
 
     @property
@@ -229,8 +227,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         telling = np.zeros(1, int) if has_no_gaps and self._scaling() == "none" else counted
         self.encoder_ = learn_encoder(table, self._scaling(), None, telling)
         self.restorer_ = learn_restorer(table, self.encoder_, counted)
-        rows = self._rows(table, self.encoder_, weights=weights)
-        return rows if counted is None else rows.subset(counted)
+        return self._rows(table, self.encoder_, weights=weights).subset(counted)
 
     def _scaling(self) -> str:
         if self.kind != "nonnegative":
@@ -273,7 +270,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             coding = Coding(
                 "tanh" if self.node == "auto" else self.node,
                 self.sparsity if self.kind == "sparse" else None,
-                None if self.alpha == "auto" else float(self.alpha),
+                unless_auto(self.alpha, float),
                 ALIGNING_ROUNDS if self.max_iter == "auto" else int(self.max_iter),
                 GAIN_TO_COMPRESS,
             )

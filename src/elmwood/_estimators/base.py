@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from elmwood._arrays.backend import Array, Backend, is_tensor, tensor_like, to_host
 from elmwood._blocks.progress import progress_for
 from elmwood._blocks.rows import Block, Index, Rows
-from elmwood._estimators.parameters import CLASS_WEIGHT, COMMON, Allowed
+from elmwood._estimators.parameters import AUTO, COMMON, Allowed
 from elmwood._inputs.encoder import Encoder, for_training_again, learn_encoder
 from elmwood._inputs.table import Table, as_table
 from elmwood._inputs.targets import (
@@ -26,6 +26,7 @@ from elmwood._inputs.targets import (
     target_array,
 )
 from elmwood._inputs.weights import checked_weights, counted_rows, with_class_weights
+from elmwood._nodes.layer import Machine
 from elmwood._parts.rows import PartedRows
 from elmwood._parts.scores import score
 from elmwood._parts.source import Source
@@ -92,16 +93,26 @@ class Estimator(BaseEstimator):
     def _details(self) -> list[str]:
         return []
 
+    def _chosen(self, name: str) -> str:
+        """What `describe` puts after a parameter's value."""
+        return " (chosen)" if AUTO.contains(getattr(self, name)) else ""
+
+    def _readout_line(self) -> str:
+        solver = f", by {self.solver_}" if hasattr(self, "solver_") else ""
+        return f"Readout: alpha {self.alpha_:.3g}{self._chosen('alpha')}{solver}"
+
     def _encoder(self) -> Encoder:
-        try:
-            return self.encoder_
-        except AttributeError:
-            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit.") from None
+        self._require_fitted()
+        return self.encoder_
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "encoder_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit.")
 
     @contextmanager
     def _fitting(self, *, afresh: bool = True) -> Iterator[None]:
         """Check the parameters, and put the model back as it was if the body fails."""
-        allowed = {**COMMON, "class_weight": CLASS_WEIGHT, **self._allowed}
+        allowed = {**COMMON, **self._allowed}
         for name in allowed.keys() & vars(self).keys():
             allowed[name].check(name, getattr(self, name))
         Backend(str(self.device)).require()
@@ -126,8 +137,8 @@ class Estimator(BaseEstimator):
 
     def _backend(self, auto: str = "float64") -> Backend:
         """The device and precision asked for, with `auto` standing in for "auto"."""
-        is_auto = isinstance(self.dtype, str) and self.dtype == "auto"
-        return Backend(str(self.device), auto if is_auto else np.dtype(self.dtype).name)
+        dtype = auto if AUTO.contains(self.dtype) else np.dtype(self.dtype).name
+        return Backend(str(self.device), dtype)
 
     def _rows(
         self,
@@ -217,6 +228,16 @@ class Supervised(Estimator):
     _kind: ClassVar[str]
     targets_: Any
 
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class, its 0/1 labels, or its outputs in the units of y."""
+        self._require_fitted()
+        return self._scores(X, self.targets_.decode)
+
+    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        """`finish` of the model's raw outputs. Most models are one layer under a readout."""
+        width = self.n_nodes_
+        return self._apply(X, self.machine_, Machine.__call__, width, finish)
+
     def _training_rows(
         self,
         X: Any,
@@ -266,13 +287,12 @@ class Supervised(Estimator):
         else:
             encoder = for_training_again(encoder, table, encoded, counted)
         self.encoder_, self.targets_ = encoder.for_prediction(), coding
-        rows = self._rows(table, encoder, encoded, coding.n_outputs, weights)
-        return rows if counted is None else rows.subset(counted)
+        return self._rows(table, encoder, encoded, coding.n_outputs, weights).subset(counted)
 
     def _score(self, X: Any, y: Any, sample_weight: Any, in_memory: Callable[..., float]) -> float:
         if (source := source_of(X)) is None:
             return float(in_memory(self, to_host(X), to_host(y), to_host(sample_weight)))
-        self._encoder()
+        self._require_fitted()
         model = self._travelling()
         return score(source.like(model).labelled(y, sample_weight), model.predict, self._kind)
 
@@ -296,7 +316,7 @@ class Classifier(ClassifierMixin, Supervised):
 
     @property
     def classes_(self) -> Array:
-        self._encoder()
+        self._require_fitted()
         return self.targets_.labels
 
     def __sklearn_tags__(self) -> Any:

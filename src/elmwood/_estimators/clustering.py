@@ -86,8 +86,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             weights = checked_weights(sample_weight, table.n_rows)
             counted = counted_rows(weights)
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
-            rows = self._rows(table, self.encoder_, weights=weights)
-            rows = rows if counted is None else rows.subset(counted)
+            rows = self._rows(table, self.encoder_, weights=weights).subset(counted)
             space, graph = self._graph(rows, self.n_clusters, rng)
             n_nodes, width = self._sizes()
             anchors, forms = self._nodes_on(graph, n_nodes, rng)
@@ -107,7 +106,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
 
     def predict(self, X: Any) -> Array:
         """The cluster of each row, numbered from the largest."""
-        self._encoder()
+        self._require_fitted()
         return self._scores(X, self.partition_)
 
     def _sizes(self) -> tuple[int, int]:

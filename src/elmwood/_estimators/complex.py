@@ -14,13 +14,12 @@ from elmwood._estimators.base import Regressor
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
-    NOT_NEGATIVE,
     POSITIVE,
     Allowed,
     one_of,
-    whole,
+    unless_auto,
 )
-from elmwood._inputs.numbers import SCALINGS, Numbers
+from elmwood._inputs.numbers import Numbers
 from elmwood._inputs.table import Table, as_table
 from elmwood._inputs.weights import checked_weights, counted_rows
 from elmwood._nodes.layer import Machine
@@ -56,13 +55,9 @@ class ComplexELMRegressor(Regressor):
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "n_nodes": AUTO | whole(1),
         "node": one_of(*nodes.FUNCTIONS),
-        "alpha": AUTO | NOT_NEGATIVE,
         "weight_scale": AUTO | POSITIVE,
         "conjugate": AUTO | FLAG,
-        "fit_intercept": FLAG,
-        "scaling": one_of(*SCALINGS),
     }
 
     machine_: Machine
@@ -98,20 +93,20 @@ class ComplexELMRegressor(Regressor):
 
     @property
     def n_nodes_(self) -> int:
-        self._encoder()
+        self._require_fitted()
         return self.machine_.layer.size
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Draw the nodes and solve for the readout, starting afresh."""
         with self._fitting():
-            rows, rng = self._learn(X, y, sample_weight), self._rng()
+            rows, rng = self._encoded_rows(X, y, sample_weight), self._rng()
             auto = min(max(rows.n_rows // 4, 50), 100 + 50 * rows.n_inputs, 1000)
             n_nodes = auto if self.n_nodes == "auto" else int(self.n_nodes)
             # Twice the real nodes take at least the room of the complex ones.
             require_room(rows.n_rows, 2 * n_nodes, rows.n_outputs)
-            ridge = Ridge(None if self.alpha == "auto" else float(self.alpha), self.fit_intercept)
+            ridge = Ridge(unless_auto(self.alpha, float), self.fit_intercept)
             sample = rows.sample(choice.MOST_ROWS, rng)
-            spread = None if self.weight_scale == "auto" else float(self.weight_scale)
+            spread = unless_auto(self.weight_scale, float)
             conjugates = [bool(self.conjugate)]
             if self.conjugate == "auto":
                 conjugates = [False, True] if abs(sample.x.imag).sum() else [False]
@@ -132,7 +127,7 @@ class ComplexELMRegressor(Regressor):
         encoder, (real, imaginary) = self._encoder(), inputs.parts(X)
         table = encoder.table(real, type(self).__name__)
         other = inputs.zeros_like(table) if imaginary is None else encoder.table(imaginary, "")
-        scores = self._scores(table, other)
+        scores = self._complex_scores(table, other)
         scores = scores if self.targets_.centre.dtype.kind == "c" else scores.real
         return self.targets_.decode(scores / np.maximum(abs(scores) / self.reach_, 1))
 
@@ -154,7 +149,7 @@ class ComplexELMRegressor(Regressor):
         ]
         return float(np.mean(scores))
 
-    def _scores(self, real: Table, imaginary: Table) -> Array:
+    def _complex_scores(self, real: Table, imaginary: Table) -> Array:
         width, index = self.machine_.layer.size, slice(0, real.n_rows)
         if real.n_rows * width <= _DIRECT_CELLS and self.device == "cpu":
             return self.machine_(
@@ -169,7 +164,7 @@ class ComplexELMRegressor(Regressor):
             width=width,
         )
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _encoded_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         real, imaginary = inputs.parts(X)
         table = as_table(real)
         other = inputs.zeros_like(table) if imaginary is None else as_table(imaginary)
@@ -180,8 +175,7 @@ class ComplexELMRegressor(Regressor):
         targets = self.targets_.encode(y if counted is None else y[counted], "complex128")
         self.reach_ = _REACH * np.maximum(abs(targets).max(axis=0), 1)
         self.encoder_, self.imaginary_ = inputs.learn_encoders(table, other, self.scaling, counted)
-        rows = self._complex_rows(table, other, y, weights)
-        return rows if counted is None else rows.subset(counted)
+        return self._complex_rows(table, other, y, weights).subset(counted)
 
     def _complex_rows(
         self, real: Table, imaginary: Table, y: Array = None, weights: Array = None
@@ -200,10 +194,9 @@ class ComplexELMRegressor(Regressor):
 
     def _details(self) -> list[str]:
         seen = "the inputs and their conjugates" if self.conjugate_ else "the inputs alone"
-        chosen = " (chosen)" if self.alpha == "auto" else ""
         return [
             *super()._details(),
             f"Nodes: {self.n_nodes_:,} complex {self.machine_.layer.groups[0].label()}, "
             f"of {seen}, at weight scale {self.weight_scale_:.3g}",
-            f"Readout: alpha {self.alpha_:.3g}{chosen}, by {self.solver_}",
+            self._readout_line(),
         ]

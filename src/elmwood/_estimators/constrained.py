@@ -48,7 +48,7 @@ class ConstrainedELM(OnlineELM):
     @property
     def certificate_(self) -> Certificate | None:
         """The proof of the constraints that `fit` was given, or None if there were none."""
-        self._encoder()
+        self._require_fitted()
         return vars(self).get("proved_")
 
     def outside_certified(self, X: Any) -> Array:

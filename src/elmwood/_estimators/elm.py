@@ -15,7 +15,6 @@ from elmwood._growth.importance import column_importances
 from elmwood._growth.policy import Grown, Plan
 from elmwood._growth.report import Growth
 from elmwood._growth.smooth import smooth_layer
-from elmwood._inputs.targets import Classes, LabelSets, Values
 from elmwood._nodes.draw import shares_of
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._norms.outliers import Guide
@@ -52,7 +51,7 @@ class ELM(WithNodes, WithReadout):
     @property
     def feature_importances_(self) -> Array:
         """`importances` on the training rows. Only a grown model keeps them."""
-        self._encoder()
+        self._require_fitted()
         if self.importances_ is None:
             raise AttributeError(
                 "Only a grown model has feature_importances_. Call importances(X)."
@@ -106,10 +105,8 @@ class ELM(WithNodes, WithReadout):
         if not (self.n_nodes == "auto" if self.grow == "auto" else self.grow):
             return None
         nodes = tuple(shares) or ("tanh",) * (self.init != "auto")
-        kind = type(self.targets_)
-        task: Any = {Values: "values", Classes: "classes", LabelSets: "labels"}[kind]
-        is_kept = self._is_default_readout()
-        is_squared = kind is Values or not is_kept
+        task, is_kept = self.targets_.task, self._is_default_readout()
+        is_squared = task == "values" or not is_kept
         most_nodes = None if self.n_nodes == "auto" else self.n_nodes
         drawing = nodes, self.init, self.weight_scale
         return Plan(task, is_squared, self.effort, most_nodes, *drawing, is_kept)
@@ -184,13 +181,7 @@ class ELM(WithNodes, WithReadout):
     def _calibrate(self, unseen: Callable[[int], Block], rows: Rows, are_logits: bool) -> None:
         pass
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        width = self.n_nodes_
-        return self._apply(X, self.machine_, Machine.__call__, width, finish)
-
     def _details(self) -> list[str]:
-        chosen = " (chosen)" if self.alpha == "auto" else ""
-        readout = f"Readout: alpha {self.alpha_:.3g}{chosen}, by {self.solver_}"
         lines = super()._details()
         if self.growth_ is not None:
             lines += self.growth_.describe(self.n_nodes_)
@@ -200,4 +191,4 @@ class ELM(WithNodes, WithReadout):
             top = [j for j in np.argsort(-shares)[:8] if shares[j] >= 0.005]
             listed = ", ".join(f"{self.encoder_.name(j)} {shares[j]:.0%}" for j in top)
             lines.append(f"Most important columns: {listed or 'none'}")
-        return [*lines, readout]
+        return [*lines, self._readout_line()]

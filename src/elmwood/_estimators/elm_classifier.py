@@ -81,12 +81,12 @@ class ELMClassifier(ConstrainedELM, ScoredClassifier):
     @property
     def beta_(self) -> Array:
         """The output weights: (nodes, classes)."""
-        self._encoder()
+        self._require_fitted()
         return self.machine_.beta
 
     @property
     def intercept_(self) -> Array:
-        self._encoder()
+        self._require_fitted()
         return self.machine_.intercept
 
     def _calibrate(self, unseen: Callable[[int], Block], rows: Rows, are_logits: bool) -> None:

@@ -112,13 +112,13 @@ class ELMRegressor(ELMWithIntervals, Regressor):
     @property
     def beta_(self) -> Array:
         """The output weights in the units of y: (nodes,) for a flat y, or (nodes, outputs)."""
-        self._encoder()
+        self._require_fitted()
         beta = self.machine_.beta * self.targets_.scale
         return beta[:, 0] if self.targets_.is_flat else beta
 
     @property
     def intercept_(self) -> Array:
-        self._encoder()
+        self._require_fitted()
         return self.targets_.decode(self.machine_.intercept[None, :])[0]
 
     def verify(self, constraints: Any) -> Certificate:

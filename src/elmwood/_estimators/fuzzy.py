@@ -1,6 +1,6 @@
 """The neuro-fuzzy classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -27,7 +27,7 @@ from elmwood._inputs.targets import target_array
 from elmwood._inputs.weights import checked_weights
 from elmwood._parts.training import source_of
 
-_MOST_A_CLASS = 1000
+_COUNT = whole(1, 1000)
 # Below this many encoded cells, float32 saves no time.
 _FLOAT32_CELLS = 2**14
 _SHAPING = ("max_conditions", "max_columns", "log_scales", "init")
@@ -36,7 +36,7 @@ _SHAPING = ("max_conditions", "max_columns", "log_scales", "init")
 def _are_counts(value: Any) -> bool:
     counts = list(value.values()) if isinstance(value, Mapping) else value
     counts = np.atleast_1d(np.array(counts, dtype=object))
-    return all(whole(1).contains(count) and count <= _MOST_A_CLASS for count in counts)
+    return all(map(_COUNT.contains, counts))
 
 
 class NeuroFuzzyClassifier(Classifier):
@@ -87,9 +87,7 @@ class NeuroFuzzyClassifier(Classifier):
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "rules_per_class": AUTO
-        | Allowed(
-            f"a whole number from 1 to {_MOST_A_CLASS:,}, or a list or dict of them", _are_counts
-        ),
+        | Allowed(f"{_COUNT.description}, or a list or dict of them", _are_counts),
         "max_conditions": NONE | whole(1),
         "max_columns": NONE | whole(1),
         "log_scales": FLAG,
@@ -99,7 +97,6 @@ class NeuroFuzzyClassifier(Classifier):
         "solver": one_of("auto", *SOLVERS),
         "max_iter": whole(0),
         "tol": NOT_NEGATIVE,
-        "warm_start": FLAG,
     }
     space_: Space
     draft_: Draft
@@ -175,11 +172,7 @@ class NeuroFuzzyClassifier(Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the votes, in the order of `classes_`."""
-        return self._outputs(X)
-
-    def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
-        return self._outputs(X, lambda outputs: self.targets_.decode(outputs))
+        return self._scores(X, None)
 
     def explain(self, X: Any, *, max_reasons: int = 4) -> list[Explanation]:
         """For each row, the rules that voted and the `max_reasons` columns that decided most."""
@@ -204,7 +197,7 @@ class NeuroFuzzyClassifier(Classifier):
     @property
     def feature_importances_(self) -> Array:
         """The hedges as shares, for scikit-learn's selectors."""
-        self._encoder()
+        self._require_fitted()
         return self.hedges_ / (self.hedges_.sum() or 1.0)
 
     @property
@@ -245,14 +238,14 @@ class NeuroFuzzyClassifier(Classifier):
         encoder = self._encoder()
         return Wording(self.draft_.rules, self.space_, encoder, self.classes_)
 
-    def _outputs(self, X: Any, decode: Any = None) -> Array:
-        self._encoder()
+    def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
+        self._require_fitted()
         space, rules = self.space_, self.draft_.rules
 
         def probabilities(matrices: Matrices, x: Array) -> Array:
             return matrices.probabilities(space.expand(x)).T
 
-        return self._apply(X, rules.matrices(), probabilities, len(rules) + 2 * len(space), decode)
+        return self._apply(X, rules.matrices(), probabilities, len(rules) + 2 * len(space), finish)
 
     def _check_shape(self, counts: Array | None) -> None:
         """A warm start can prune the fitted rules, but change their shape in no other way."""

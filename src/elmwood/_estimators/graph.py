@@ -9,7 +9,7 @@ import numpy as np
 from elmwood._arrays.backend import Array, Backend
 from elmwood._blocks.rows import Block, Rows
 from elmwood._estimators.base import Estimator
-from elmwood._estimators.parameters import AUTO, NOT_NEGATIVE, Allowed, one_of, whole
+from elmwood._estimators.parameters import NOT_NEGATIVE, Allowed, whole
 from elmwood._graphs.anchors import (
     Anchors,
     Blend,
@@ -20,26 +20,21 @@ from elmwood._graphs.anchors import (
 )
 from elmwood._graphs.graph import Graph, neighbour_graph
 from elmwood._graphs.space import Space, learn_space
-from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.table import Table
 
 
 class OnGraph(Estimator):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "n_nodes": AUTO | whole(1),
-        "n_neighbors": Allowed(
-            "a whole number from 1 to 200", lambda value: whole(1).contains(value) and value <= 200
-        ),
+        "n_neighbors": whole(1, 200),
         "graph_rows": whole(2),
         "alpha": NOT_NEGATIVE,
-        "scaling": one_of(*SCALINGS),
     }
 
     blend_: Blend
 
     @property
     def n_nodes_(self) -> int:
-        self._encoder()
+        self._require_fitted()
         return self.blend_.anchors.size
 
     def _graph(self, rows: Rows, n_groups: int, rng: np.random.Generator) -> tuple[Space, Graph]:

@@ -11,9 +11,8 @@ from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.memory import require_memory
 from elmwood._blocks.rows import Rows
 from elmwood._estimators.base import Estimator
-from elmwood._estimators.parameters import AUTO, FUNCTION, POSITIVE, Allowed, one_of, whole
+from elmwood._estimators.parameters import AUTO, FUNCTION, POSITIVE, Allowed, one_of
 from elmwood._inputs.encoder import Encoder, learn_encoder
-from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.table import as_table
 from elmwood._inputs.targets import learn_labels, learn_values, target_array
 from elmwood._inputs.weights import checked_weights, counted_rows
@@ -35,7 +34,6 @@ class WithNodes(Estimator):
     """An estimator with a hidden layer, which it draws or inherits from the one in `init`."""
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "n_nodes": AUTO | whole(1),
         "node": AUTO
         | _ONE_TYPE
         | Allowed("a list of those, or a dict from those to shares above 0", _is_mixture),
@@ -45,14 +43,13 @@ class WithNodes(Estimator):
             lambda value: isinstance(value, WithNodes) and value.__sklearn_is_fitted__(),
         ),
         "weight_scale": POSITIVE,
-        "scaling": one_of(*SCALINGS),
     }
 
     layer_: Layer
 
     @property
     def n_nodes_(self) -> int:
-        self._encoder()
+        self._require_fitted()
         return self.layer_.size
 
     @property
@@ -143,10 +140,9 @@ class HiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WithNodes):
                     learn_values(y) if y.dtype.kind == "f" else learn_labels(y, multilabel=True)
                 )
                 rows = self._rows(table, self.encoder_, lambda i, dtype: coding.encode(y[i], dtype))
-            rows = rows if counted is None else rows.subset(counted)
             self.dtype_ = self._backend().dtype
             n_nodes = 100 if isinstance(self.n_nodes, str) else self.n_nodes
-            layer = self._drawn_layer(rows, n_nodes, self._rng())
+            layer = self._drawn_layer(rows.subset(counted), n_nodes, self._rng())
             self.layer_ = Backend(dtype=self.dtype_).put(layer)
         return self
 

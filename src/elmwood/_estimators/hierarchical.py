@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from elmwood._arrays.backend import Array
 from elmwood._blocks.rows import Block
 from elmwood._estimators.base import Regressor
 from elmwood._estimators.hierarchy import Hierarchical
@@ -76,10 +75,6 @@ class HierarchicalELMRegressor(Hierarchical, Regressor):
         self.dtype = dtype
         self.device = device
         self.verbose = verbose
-
-    def predict(self, X: Any) -> Array:
-        self._encoder()
-        return self._scores(X, self.targets_.decode)
 
 
 class HierarchicalELMClassifier(Hierarchical, ScoredClassifier):

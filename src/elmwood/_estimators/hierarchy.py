@@ -7,15 +7,16 @@ from typing import Any, ClassVar, Self
 from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
-from elmwood._estimators.autoencoder import NODE, SPARSITY
 from elmwood._estimators.base import Supervised
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
     NONE,
-    NOT_NEGATIVE,
+    PROJECTION_NODE,
+    SPARSITY,
     Allowed,
     one_of,
+    unless_auto,
     whole,
 )
 from elmwood._growth.policy import Plan
@@ -24,9 +25,7 @@ from elmwood._hierarchy.fields import Design, Fields, draw_fields
 from elmwood._hierarchy.images import flattened, pixel_encoder, square_shape, with_channels
 from elmwood._hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_machines
 from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.table import as_table
-from elmwood._inputs.targets import Classes, LabelSets, Values
 from elmwood._inputs.weights import checked_weights, counted_rows
 from elmwood._nodes.layer import Machine
 from elmwood._parts.training import source_of
@@ -51,7 +50,7 @@ class Hierarchical(Supervised):
         "layer_sizes": _SIZE | _listed("a list of up to 100 of those", _SIZE, range(1, 101)),
         "autoencoder": one_of("orthogonal", "sparse"),
         "sparsity": SPARSITY,
-        "node": NODE,
+        "node": PROJECTION_NODE,
         "direct_links": FLAG,
         "subnetwork_size": NONE | whole(1),
         "image_shape": AUTO
@@ -60,8 +59,6 @@ class Hierarchical(Supervised):
         "field_size": _SIZE,
         "pooled_size": whole(1),
         "n_members": whole(1),
-        "alpha": AUTO | NOT_NEGATIVE,
-        "scaling": one_of(*SCALINGS),
     }
 
     machine_: Machine
@@ -86,7 +83,7 @@ class Hierarchical(Supervised):
                 rows = self._training_rows(
                     X, y, sample_weight, scaling=self.scaling, encoder=encoder
                 )
-            ridge = Ridge(None if self.alpha == "auto" else float(self.alpha))
+            ridge = Ridge(unless_auto(self.alpha, float))
             solve = Solver(ridge, AUTO.contains(self.dtype), rng)
             machines, unseen, dtypes = [], [], []
             # A member's sums are large, so each is let go before the next is made.
@@ -134,15 +131,15 @@ class Hierarchical(Supervised):
         if AUTO.contains(given):
             given = [given] * (1 if self.image_shape_ else 2)
         listed = given if isinstance(given, list | tuple) else [given]
-        sizes = tuple(None if size == "auto" else int(size) for size in listed)
+        sizes = tuple(unless_auto(size, int) for size in listed)
         if self.image_shape_:
-            field = None if self.field_size == "auto" else int(self.field_size)
+            field = unless_auto(self.field_size, int)
             design = Design(self.image_shape_, sizes, field, self.pooled_size)
             with serial_blas():
                 layer = draw_fields(rows, design, solve.rng)
             return solve(rows, layer)
         nodes = () if self.node == "auto" else (self.node,)
-        task: Any = {Values: "values", Classes: "classes", LabelSets: "labels"}[type(self.targets_)]
+        task = self.targets_.task
         is_squared = task == "values" or solve.ridge.alpha is not None
         plan = Plan(task, is_squared, 1.0, None, nodes, "auto", 1.0)
         sparsity = self.sparsity if self.autoencoder == "sparse" else None
@@ -156,7 +153,7 @@ class Hierarchical(Supervised):
         pass
 
     def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        self._encoder()
+        self._require_fitted()
         X, stacked = (X, None) if source_of(X) is not None else flattened(X)
         if self.image_shape_ and stacked not in (None, self.image_shape_):
             raise ValueError(f"The images in X are {stacked}, but the model's {self.image_shape_}.")
@@ -164,7 +161,7 @@ class Hierarchical(Supervised):
         return self._apply(X, self.machine_, Machine.__call__, width, finish)
 
     def _levels(self) -> list[list[Any]]:
-        self._encoder()
+        self._require_fitted()
         layer = self.machine_.layer
         return levels_of(layer if self.n_members_ == 1 else layer.groups[0])
 
@@ -185,5 +182,4 @@ class Hierarchical(Supervised):
             lines.append(f"Layer {depth}{kind}: {listed}")
         if any(group.on_rows for group in levels[-1]):
             lines.append("Nodes are made from training rows, so the model holds values from them")
-        chosen = " (chosen)" if self.alpha == "auto" else ""
-        return [*lines, f"Readout: alpha {self.alpha_:.3g}{chosen}"]
+        return [*lines, self._readout_line()]

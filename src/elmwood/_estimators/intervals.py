@@ -9,7 +9,7 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, dense, to_host
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._blocks.rows import Block, Rows, even_slices
 from elmwood._estimators.constrained import ConstrainedELM
 from elmwood._inputs.boxes import SpanWatch, span_of
 from elmwood._inputs.targets import Values, learn_values, require_outputs, target_array
@@ -28,9 +28,9 @@ class ELMWithIntervals(ConstrainedELM):
     intervals_: Intervals
 
     def predict(self, X: Any) -> Array:
-        self._encoder()
+        """Each row's outputs in the units of y, within any bounds."""
         if not self._is_limited():
-            return self._scores(X, self.targets_.decode)
+            return super().predict(X)
         return self._flat(self._on_rows(X, self._values))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
@@ -39,7 +39,7 @@ class ELMWithIntervals(ConstrainedELM):
         After `fit` it rests on held-out errors, and is close. After `calibrate_intervals` it is
         guaranteed for rows that are drawn as those were.
         """
-        self._encoder()
+        self._require_fitted()
         if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
             raise ValueError(f"coverage must be a share above 0 and below 1, not {coverage!r}.")
         if (intervals := getattr(self, "intervals_", None)) is None:
@@ -84,7 +84,7 @@ class ELMWithIntervals(ConstrainedELM):
         low, high = span.low[:count], span.high[:count]
         whole = ~np.isin(np.arange(count), scaling.gaps)
         step = max(2**20 // max(encoder.width, 1), 1)
-        for rows in (slice(i, min(i + step, table.n_rows)) for i in range(0, table.n_rows, step)):
+        for rows in even_slices(slice(0, table.n_rows), step):
             x = dense(scaling.encode(table, rows, "float64"))[:, :count]
             gaps = np.isnan(dense(table.numbers(rows, scaling.columns)).astype(float))
             is_outside[rows] = np.where(gaps, whole, (x < low) | (x > high)).any(axis=1)

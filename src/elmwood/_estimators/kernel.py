@@ -11,18 +11,16 @@ from elmwood._blocks.rows import Rows
 from elmwood._estimators.base import Regressor, Supervised
 from elmwood._estimators.parameters import (
     AUTO,
-    FLAG,
     FUNCTION,
     NONE,
-    NOT_NEGATIVE,
     POSITIVE,
     Allowed,
     between,
     one_of,
+    unless_auto,
     whole,
 )
 from elmwood._estimators.scored import ScoredClassifier
-from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.targets import Classes
 from elmwood._kernels import precomputed
 from elmwood._kernels.fitting import Fitted, Request, fit_kernel
@@ -39,14 +37,9 @@ class KernelELM(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "kernel": one_of("auto", *NAMES, "precomputed") | FUNCTION,
         "gamma": AUTO | POSITIVE,
-        "alpha": AUTO | NOT_NEGATIVE,
-        "degree": Allowed(
-            "a whole number from 1 to 20", lambda value: whole(1).contains(value) and value <= 20
-        ),
+        "degree": whole(1, 20),
         "coef0": between(-1e6, 1e6),
         "n_landmarks": AUTO | NONE | whole(1),
-        "fit_intercept": FLAG,
-        "scaling": one_of(*SCALINGS),
     }
 
     machine_: Machine
@@ -56,7 +49,7 @@ class KernelELM(Supervised):
     @property
     def n_nodes_(self) -> int:
         """The training rows that the model keeps: all, or the landmarks."""
-        self._encoder()
+        self._require_fitted()
         return self.machine_.layer.size
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -101,7 +94,7 @@ class KernelELM(Supervised):
         wanted = Wanted(
             kernels,
             self.gamma == "auto" and kernels[0].name in WITH_GAMMA,
-            None if self.alpha == "auto" else float(self.alpha),
+            unless_auto(self.alpha, float),
             bool(self.fit_intercept),
             isinstance(self.targets_, Classes),
         )
@@ -112,25 +105,22 @@ class KernelELM(Supervised):
         return 0
 
     def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        width = self.n_nodes_
+        self._require_fitted()
         if self.kernel_ == "precomputed":
             X = precomputed.new_matrix(X, self.n_features_in_, type(self).__name__)
-        return self._apply(X, self.machine_, Machine.__call__, width, finish)
+        return super()._scores(X, finish)
 
     def _details(self) -> list[str]:
-        def shown(name: str, value: str) -> str:
-            return value + " (chosen)" * AUTO.contains(getattr(self, name))
-
-        kernel = shown("kernel", self.kernel_)
+        kernel = self.kernel_ + self._chosen("kernel")
         if self.gamma_ is not None:
-            kernel += shown("gamma", f", gamma {self.gamma_:.3g}")
+            kernel += f", gamma {self.gamma_:.3g}{self._chosen('gamma')}"
         kept = "exact, on all" if self.is_exact_ else "by landmarks, on"
         held = "" if self.kernel_ == "precomputed" else ", which the model holds"
         return [
             *super()._details(),
             f"Kernel: {kernel}",
             f"Nodes: {kept} {self.n_nodes_:,} training rows{held}",
-            f"Readout: {shown('alpha', f'alpha {self.alpha_:.3g}')}, by {self.solver_}",
+            self._readout_line(),
         ]
 
 
@@ -181,10 +171,6 @@ class KernelELMRegressor(KernelELM, Regressor):
         self.dtype = dtype
         self.device = device
         self.verbose = verbose
-
-    def predict(self, X: Any) -> Array:
-        self._encoder()
-        return self._scores(X, self.targets_.decode)
 
 
 class KernelELMClassifier(KernelELM, ScoredClassifier):

@@ -16,8 +16,8 @@ from elmwood._descent import SOLVERS, Status, Vector
 from elmwood._estimators.base import Classifier, Regressor, Supervised
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
-from elmwood._estimators.parameters import AUTO, FLAG, NOT_NEGATIVE, Allowed, one_of, whole
-from elmwood._inputs.targets import Classes, LabelSets, Values
+from elmwood._estimators.parameters import FLAG, NOT_NEGATIVE, Allowed, one_of, whole
+from elmwood._inputs.targets import LabelSets, Task
 from elmwood._network.activations import ACTIVATIONS
 from elmwood._network.features import Features
 from elmwood._network.from_elm import unfolded
@@ -33,10 +33,10 @@ from elmwood._network.scales import learn_scales
 from elmwood._network.training import Training
 from elmwood._readouts.calibration import Calibration
 
-_LOSSES: dict[type, Loss] = {
-    Classes: softmax_log_loss,
-    LabelSets: logistic_log_loss,
-    Values: squared_error,
+_LOSSES: dict[Task, Loss] = {
+    "classes": softmax_log_loss,
+    "labels": logistic_log_loss,
+    "values": squared_error,
 }
 # Below this many multiplications a pass, float64 costs no more than float32.
 _LARGE = 2**19
@@ -60,11 +60,9 @@ class _Network(Supervised):
         "activation": one_of(*ACTIVATIONS),
         "init": one_of("random", "elm")
         | Allowed("an ELM", lambda value: isinstance(value, ELMClassifier | ELMRegressor)),
-        "alpha": AUTO | NOT_NEGATIVE,
         "solver": one_of("auto", *SOLVERS),
         "max_iter": whole(0),
         "tol": NOT_NEGATIVE,
-        "warm_start": FLAG,
     }
 
     _elm: ClassVar[Any]
@@ -130,7 +128,7 @@ class _Network(Supervised):
 
     @property
     def layer_sizes_(self) -> tuple[int, ...]:
-        self._encoder()
+        self._require_fitted()
         return self.network_.sizes
 
     def _sizes(self) -> tuple[int, ...]:
@@ -193,7 +191,7 @@ class _Network(Supervised):
     def _train(self, plain: Rows, resumes: bool, rng: np.random.Generator) -> None:
         backend = self._backend(self.dtype_)
         rows, unit = self.features_.rows(replace(plain, backend=backend))
-        loss = _LOSSES[type(self.targets_)]
+        loss = _LOSSES[self.targets_.task]
         if self.calibration_ is not None:
             loss = through(backend.put(self.calibration_).logits, loss)
         self.solver_ = "sscg" if self.solver == "auto" else self.solver
@@ -290,15 +288,15 @@ class NetworkClassifier(_Network, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's probability, in the order of `classes_`."""
-        self._encoder()
+        self._require_fitted()
         return self._scores(X, self.calibration_ or self._probabilities)
 
     def predict(self, X: Any) -> Array:
         """The most probable class, or for multilabel targets each label that is probable."""
-        self._encoder()
+        self._require_fitted()
         if isinstance(self.targets_, LabelSets):
             return self.targets_.decode(self.predict_proba(X))
-        return self._scores(X, self.targets_.decode)
+        return super().predict(X)
 
     def _probabilities(self, scores: Array) -> Array:
         odds = scores.astype(np.float64)
@@ -345,7 +343,3 @@ class NetworkRegressor(_Network, Regressor):
     """
 
     _elm = ELMRegressor
-
-    def predict(self, X: Any) -> Array:
-        self._encoder()
-        return self._scores(X, self.targets_.decode)

@@ -5,9 +5,14 @@ import numbers
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+from elmwood._inputs.numbers import SCALINGS
+from elmwood._nodes.types import TYPES
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,10 @@ def _is_a(value: Any, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-def whole(least: int) -> Allowed:
+def whole(least: int, most: float = math.inf) -> Allowed:
     return Allowed(
-        f"a whole number from {least}",
-        lambda value: _is_a(value, numbers.Integral) and value >= least,
+        f"a whole number from {least}" + (f" to {most:,}" if most < math.inf else ""),
+        lambda value: _is_a(value, numbers.Integral) and least <= value <= most,
     )
 
 
@@ -50,6 +55,11 @@ def between(low: float, high: float) -> Allowed:
         f"a number from {low} to {high}",
         lambda value: _is_a(value, numbers.Real) and low <= value <= high,
     )
+
+
+def unless_auto(value: Any, kind: Callable[[Any], _Value]) -> _Value | None:
+    """A checked parameter as the layers below take it: None where they are to choose."""
+    return None if isinstance(value, str) else kind(value)
 
 
 AUTO = one_of("auto")
@@ -62,12 +72,18 @@ NOT_NEGATIVE = Allowed(
 POSITIVE = Allowed(
     "a finite number above 0", lambda value: NOT_NEGATIVE.contains(value) and value > 0
 )
-CLASS_WEIGHT = (
-    NONE
-    | one_of("balanced")
-    | Allowed("a dict from label to weight", lambda value: isinstance(value, Mapping))
-)
+PROJECTION_NODE = one_of("auto", *(name for name in TYPES if TYPES[name].form == "projection"))
+SPARSITY = Allowed("a number above 0 and below 1", lambda v: POSITIVE.contains(v) and v < 1)
+# For any estimator that has these parameters, unless its own `_allowed` says otherwise.
 COMMON = {
+    "n_nodes": AUTO | whole(1),
+    "alpha": AUTO | NOT_NEGATIVE,
+    "fit_intercept": FLAG,
+    "warm_start": FLAG,
+    "scaling": one_of(*SCALINGS),
+    "class_weight": NONE
+    | one_of("balanced")
+    | Allowed("a dict from label to weight", lambda value: isinstance(value, Mapping)),
     "random_state": NONE
     | whole(0)
     | Allowed(

@@ -14,12 +14,11 @@ from elmwood._blocks.rows import Rows
 from elmwood._estimators.base import Supervised
 from elmwood._estimators.parameters import (
     AUTO,
-    FLAG,
-    NOT_NEGATIVE,
     POSITIVE,
     Allowed,
     between,
     one_of,
+    unless_auto,
     whole,
 )
 from elmwood._growth.policy import Grown, Plan, grow
@@ -41,8 +40,6 @@ _ORDER = between(0, MOST_ORDER) | Allowed(
 
 class WithReadout(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "alpha": AUTO | NOT_NEGATIVE,
-        "fit_intercept": FLAG,
         "penalty_norm": _ORDER | one_of("elastic_net"),
         "loss_norm": _ORDER | one_of("huber"),
         "penalty_power": AUTO | POSITIVE,
@@ -57,7 +54,7 @@ class WithReadout(Supervised):
     @property
     def n_iter_(self) -> int:
         """The solver's steps. Ridge takes one."""
-        self._encoder()
+        self._require_fitted()
         return int(getattr(self, "n_steps_", 1))
 
     def _rows_in_parts(self, parts: PartedRows) -> Rows:
@@ -94,7 +91,7 @@ class WithReadout(Supervised):
         are_values = isinstance(self.targets_, Values)
         request = Request(
             self._objective(),
-            None if self.alpha == "auto" else float(self.alpha),
+            unless_auto(self.alpha, float),
             ridge.fit_intercept,
             Limits(float(self.tol), int(self.max_iter)),
             self.targets_.scale if are_values else np.ones(rows.n_outputs),
@@ -120,7 +117,7 @@ class WithReadout(Supervised):
             name, power = getattr(self, f"{term}_norm"), getattr(self, f"{term}_power")
             if name in ("huber", "elastic_net") and power != "auto":
                 raise ValueError(f"{term}_norm={name!r} takes no power. Set {term}_power='auto'.")
-        threshold = None if self.huber_threshold == "auto" else self.huber_threshold
+        threshold = unless_auto(self.huber_threshold, float)
         # Taken apart, each class of many is rare, and a robust loss would treat it as outliers.
         by_row = self.targets_.n_outputs > 2 and not isinstance(self.targets_, Values)
         loss = loss_named(self.loss_norm, threshold, by_row)

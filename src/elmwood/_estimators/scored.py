@@ -1,6 +1,5 @@
 """Labels, probabilities and margins, for a classifier whose scores are fitted to 0/1 targets."""
 
-from collections.abc import Callable
 from typing import Any
 
 from elmwood._arrays.backend import Array
@@ -12,16 +11,11 @@ from elmwood._readouts.calibration import Calibration, calibrate
 
 
 class ScoredClassifier(Classifier):
-    _scores: Callable[[Any, Callable[[Array], Array]], Array]
     calibration_: Calibration
-
-    def predict(self, X: Any) -> Array:
-        self._encoder()
-        return self._scores(X, self.targets_.decode)
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities. The most probable class is the predicted one."""
-        self._encoder()
+        self._require_fitted()
         return self._scores(X, self.calibration_)
 
     def decision_function(self, X: Any) -> Array:

@@ -11,7 +11,7 @@ from elmwood._arrays.backend import Array, to_host
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._estimators.graph import OnGraph
-from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed
+from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._graphs.anchors import Blend
 from elmwood._graphs.spreading import spread_labels
@@ -85,12 +85,10 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
             rows = self._rows(table, self.encoder_, weights=weights)
             n_classes = self.targets_.n_outputs
-            space, graph = self._graph(
-                rows if counted is None else rows.subset(counted), n_classes, rng
-            )
+            space, graph = self._graph(rows.subset(counted), n_classes, rng)
             n_nodes = max(500, 10 * math.isqrt(self.graph_rows_), 5 * n_classes)
             anchors, forms = self._nodes_on(graph, n_nodes, rng)
-            smoothing = None if self.smoothing == "auto" else float(self.smoothing)
+            smoothing = unless_auto(self.smoothing, float)
             labelled = self._labelled_rows(rows.subset(known), labels, own)
             found = spread_labels(labelled, space, anchors, forms, smoothing, self.alpha, rng)
             self.smoothing_, self.n_labelled_ = found.smoothing, labelled.n_rows
@@ -120,11 +118,10 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
         rows = replace(rows, source=source, n_outputs=coding.n_outputs).in_dtype("float64")
         if weights is not None and not weights.any():
             raise ValueError("Every labelled row has a weight of zero. Give some a weight.")
-        counted = counted_rows(weights)
-        return rows if counted is None else rows.subset(counted)
+        return rows.subset(counted_rows(weights))
 
     def _details(self) -> list[str]:
-        chosen = " (chosen)" if self.smoothing == "auto" else ""
+        chosen = self._chosen("smoothing")
         readout = f"Readout: {self.n_labelled_:,} labels, smoothing {self.smoothing_:.3g}{chosen}"
         return [*super()._details(), readout]
 

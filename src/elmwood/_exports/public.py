@@ -49,7 +49,7 @@ def write_export(model: Any, path: str | os.PathLike[str], X: Any) -> Exported:
     name = type(model).__name__
     if not isinstance(model, Estimator):
         raise not_ours("export", model)
-    model._encoder()
+    model._require_fitted()
     path = Path(path)
     try:
         exported = format_of(path)(model, X)

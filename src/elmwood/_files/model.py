@@ -39,7 +39,7 @@ def save(model: Any, path: str | os.PathLike[str], *, resumable: bool = False) -
     """
     if not isinstance(model, Estimator):
         raise not_ours("save", model)
-    model._encoder()
+    model._require_fitted()
     flatten = Flattener(resumable)
     text = json.dumps(
         {"format": FORMAT, "written_by": elmwood.__version__, "model": flatten(model)}
@@ -83,7 +83,7 @@ def load(
         if (found := operator.index(saved["format"])) == FORMAT:
             build = Builder(safetensors.numpy.load(content), functions or {}, size)
             model = build({"estimator": saved["model"]["estimator"]})
-            model._encoder()
+            model._require_fitted()
             return model
     except MissingFunctionError:
         raise

@@ -12,7 +12,7 @@ from elmwood._arrays.backend import HOST, Array, dense, namespace
 from elmwood._arrays.linalg import squared_norms
 from elmwood._blocks.rows import Block, Rows
 from elmwood._hierarchy.codes import tamed
-from elmwood._hierarchy.subspace import glimpse, principal_subspace
+from elmwood._hierarchy.subspace import principal_subspace
 from elmwood._records import record
 
 _WIDEST_PLAIN, _LEAST_AXES = 64, 50
@@ -67,7 +67,7 @@ def unit(rows: Array) -> Array:
 
 def learn_space(rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Generator) -> Space:
     """Wide rows are seen along their leading axes, less the variance that noise would have."""
-    count, some = max(_LEAST_AXES, 2 * n_groups), glimpse(rows)
+    count, some = max(_LEAST_AXES, 2 * n_groups), rows.glimpse()
     if rows.n_inputs <= max(_WIDEST_PLAIN, count):
         return Space(None, None, np.median(dense(some), axis=0))
     most = max(_SAMPLE_CELLS * some.shape[0] // max(some.size, 1), _LEAST_SAMPLE)

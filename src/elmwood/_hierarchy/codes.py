@@ -10,7 +10,7 @@ from elmwood._arrays.backend import HOST, Array, double
 from elmwood._arrays.linalg import squared_norms
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._hierarchy.reconstruction import products_of, require_room
-from elmwood._hierarchy.subspace import glimpse, mean_of, principal_subspace
+from elmwood._hierarchy.subspace import mean_of, principal_subspace
 from elmwood._nodes.dense import Group, Projection
 from elmwood._nodes.draw import Source
 from elmwood._nodes.layer import Layer, Machine
@@ -52,7 +52,7 @@ def centred_nodes(weights: Array, mean: Array, node: str = "linear") -> Layer:
 
 def tamed(rows: Rows) -> Rows:
     """The rows with wild values held in, since one would leave all other rows the same code."""
-    if sparse.issparse(glimpse(rows)):
+    if sparse.issparse(rows.glimpse()):
         return rows
     sizes = abs(rows.sample(256, np.random.default_rng(0)).x).max(axis=1, initial=0)
     if not sizes.any():

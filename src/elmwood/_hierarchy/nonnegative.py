@@ -11,7 +11,6 @@ from elmwood._arrays.elementwise import clip
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._blocks.rows import Block, Rows
-from elmwood._hierarchy.subspace import glimpse
 from elmwood._records import record
 
 _WINDOW = 10
@@ -85,7 +84,7 @@ def learn_parts(
 
 def _scaled_rows(rows: Rows, count: int) -> Array:
     """All the rows, times the roots of their weights, which their codes absorb."""
-    first = rows.backend.put(glimpse(rows))
+    first = rows.backend.put(rows.glimpse())
     cells = 2 * first.nnz / first.shape[0] if sparse.issparse(first) else rows.n_inputs
     require_memory(
         16.0 * rows.n_rows * (cells + 3 * count) + 48.0 * count * rows.n_inputs,

@@ -13,7 +13,7 @@ from elmwood._arrays.linalg import cholesky, solve_cholesky, squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
-from elmwood._hierarchy.subspace import centred, glimpse, weighted
+from elmwood._hierarchy.subspace import centred, weighted
 from elmwood._nodes.layer import Layer
 from elmwood._norms.lasso import lasso
 from elmwood._readouts.alpha import best_alpha, gram_errors
@@ -75,7 +75,7 @@ def require_room(n_nodes: int, n_inputs: int, remedy: str) -> None:
 def products_of(rows: Rows, layer: Layer, mean: Array) -> Products:
     """`mean` is that of the inputs."""
     layer = rows.backend.put(layer)
-    some = rows.backend.put(glimpse(rows))
+    some = rows.backend.put(rows.glimpse())
     shift = layer(some).mean(0)
 
     def on_block(block: Block) -> list[Array]:

@@ -12,7 +12,6 @@ from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._growth.policy import Plan, grow
 from elmwood._hierarchy.codes import Coding, learn_codes, links, tamed
 from elmwood._hierarchy.subnetworks import grow_subnetworks
-from elmwood._hierarchy.subspace import glimpse
 from elmwood._nodes.draw import draw_layer
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._readouts.ridge import fit_ridge, require_room
@@ -90,7 +89,7 @@ class Stack:
         size, rng, node = self.sizes[-1], solve.rng, self.coding.node
         if size and not self.subnetwork_size:
             require_room(rows.n_rows, size, rows.n_outputs)
-        is_narrow = not sparse.issparse(glimpse(rows)) and rows.n_inputs <= _WIDEST_LINKED
+        is_narrow = not sparse.issparse(rows.glimpse()) and rows.n_inputs <= _WIDEST_LINKED
         front: Layer | Beside | None = self._autoencoders(rows, rng)
         if isinstance(front, Layer) and self.has_links and (is_narrow or not self.subnetwork_size):
             front = Beside(front, rows.n_inputs)

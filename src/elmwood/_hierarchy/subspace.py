@@ -44,11 +44,6 @@ def weighted(block: Block, values: Array) -> Array:
     return values if block.w is None else values * block.w[:, None]
 
 
-def glimpse(rows: Rows) -> Array:
-    """The inputs of a few rows, the same whatever the model's seed."""
-    return rows.sample(64, np.random.default_rng(0)).x
-
-
 def mean_of(rows: Rows) -> Array:
     def on_block(block: Block) -> list[Array]:
         weights = rows.backend.put(np.ones(len(block))) if block.w is None else block.w
@@ -116,7 +111,7 @@ def principal_subspace(
 
 
 def _cells(rows: Rows) -> float:
-    some = glimpse(rows)
+    some = rows.glimpse()
     return float(rows.n_rows * some.size / some.shape[0])
 
 
@@ -138,7 +133,7 @@ def _orthonormal(columns: Array) -> Array:
 def scatter_of(rows: Rows) -> tuple[Array, Array]:
     """The sum of the rows' outer products about their mean, and that mean. Gaps make it NaN."""
     with np.errstate(all="ignore"):
-        some = dense(glimpse(rows))
+        some = dense(rows.glimpse())
         middle = some.mean(axis=0)
         # A shift keeps the digits that centring raw sums would cancel, but costs a copy.
         is_far = (middle**2 > 16 * (some**2).mean(axis=0) / 17).any()

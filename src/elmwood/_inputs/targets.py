@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,8 @@ from elmwood._inputs.table import FrameTable, as_array, as_frame
 from elmwood._records import record
 
 _CHUNK = 2**16
+Task: TypeAlias = Literal["values", "classes", "labels"]
+
 _MOST_CLASSES = 10_000
 _MOST_WILD = 3
 _WILD_RANGES = 4
@@ -27,6 +29,7 @@ _WILD_RANGES = 4
 class Classes:
     """One 0/1 target for each of the sorted `labels`."""
 
+    task: ClassVar[Task] = "classes"
     labels: Array
 
     @property
@@ -56,6 +59,7 @@ class Classes:
 class LabelSets:
     """Multilabel targets: any number of 0/1 columns may be set in a row."""
 
+    task: ClassVar[Task] = "labels"
     n_outputs: int
     dtype: str
 
@@ -75,6 +79,7 @@ class LabelSets:
 class Values:
     """Regression targets as (y - centre) / scale. `is_flat` if y had one dimension."""
 
+    task: ClassVar[Task] = "values"
     centre: Array
     scale: Array
     is_flat: bool

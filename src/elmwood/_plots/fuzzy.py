@@ -185,4 +185,4 @@ def _check(model: Any) -> None:
     canvas.require_matplotlib()
     if not isinstance(model, NeuroFuzzyClassifier):
         raise TypeError(f"Only a NeuroFuzzyClassifier has rules, not {type(model).__name__}.")
-    model._encoder()
+    model._require_fitted()
