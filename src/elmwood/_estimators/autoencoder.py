@@ -25,22 +25,25 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
+from elmwood._hierarchy.autoencoders import (
+    Autoencoder,
+    Limits,
+    by_axes,
+    by_nodes,
+    by_parts,
+    usual_decoder_nodes,
+)
 from elmwood._hierarchy.codes import (
     ALIGNING_ROUNDS,
     GAIN_TO_COMPRESS,
     Coding,
-    centred_nodes,
     explained,
-    learn_codes,
-    learn_decoder,
-    links,
     tamed,
 )
-from elmwood._hierarchy.nonnegative import Parts, learn_parts
+from elmwood._hierarchy.nonnegative import Parts
 from elmwood._hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
 from elmwood._hierarchy.reconstruction import require_room
 from elmwood._hierarchy.restoring import Restorer, learn_restorer
-from elmwood._hierarchy.subspace import principal_subspace
 from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.numbers import SCALINGS
 from elmwood._inputs.table import as_table
@@ -48,10 +51,7 @@ from elmwood._inputs.weights import checked_weights, counted_rows
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._parts.training import parted_rows, source_of
 
-_MOST_ROUNDS = 1000
 _MOST_COMPONENTS = 64
-_MOST_DECODER_NODES = 600
-_MOST_DECODER_WEIGHTS = 2**22
 
 
 class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -160,7 +160,13 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                 rows = tamed(rows)
             self.dtype_ = backend.dtype
             known = known and encoded_scatter(self.encoder_, *known)
-            codes, decoder = self._learn(rows, self._count(rows), rng, known)
+            codes, decoder, self.n_iter_, converged = self._learn(rows, rng, known)
+            if not converged:
+                message = (
+                    f"The components did not converge in {self.n_iter_:,} rounds. "
+                    "Raise max_iter or tol."
+                )
+                warnings.warn(message, ConvergenceWarning, stacklevel=2)
             self.codes_, self.decoder_ = Backend(dtype=self.dtype_).put((codes, decoder))
             self.explained_ = explained(rows.sample(256, rng), codes, decoder)
         return self
@@ -258,61 +264,31 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         return self.kind == "orthogonal" and self.node == "linear"
 
     def _learn(
-        self, rows: Rows, count: int, rng: np.random.Generator, known: tuple[Array, Array] | None
-    ) -> tuple[Layer | Parts, Machine]:
+        self, rows: Rows, rng: np.random.Generator, known: tuple[Array, Array] | None
+    ) -> Autoencoder:
+        count = self._count(rows)
         require_room(count, rows.n_inputs, "Lower n_components.")
-        n_nodes = self._decoder_nodes(rows)
-        if self.kind == "nonnegative" or self._is_pca():
-            codes, decoder = self._converge(rows, count, rng, known)
-            if not n_nodes:
-                return codes, decoder
-        else:
-            coding = Coding(
-                "tanh" if self.node == "auto" else self.node,
-                self.sparsity if self.kind == "sparse" else None,
-                unless_auto(self.alpha, float),
-                ALIGNING_ROUNDS if self.max_iter == "auto" else int(self.max_iter),
-                GAIN_TO_COMPRESS,
-            )
-            codes, self.n_iter_ = learn_codes(rows, count, coding, rng)
-        assert isinstance(codes, Layer)
-        return codes, learn_decoder(rows, codes, n_nodes, rng)
-
-    def _decoder_nodes(self, rows: Rows) -> int:
-        if self.kind == "nonnegative" and self.decoder_nodes not in ("auto", 0):
-            raise ValueError("kind='nonnegative' has a linear decoder. Leave decoder_nodes out.")
-        if not isinstance(self.decoder_nodes, str):
-            return int(self.decoder_nodes)
-        if self.kind == "nonnegative" or self.node == "linear":
-            return 0
-        # Between sparse rows there is little that more nodes could rebuild, and each is dense.
-        if self.encoder_.numbers.stays_sparse:
-            return 0
-        return min(rows.n_rows // 4, _MOST_DECODER_NODES, _MOST_DECODER_WEIGHTS // rows.n_inputs)
-
-    def _converge(
-        self, rows: Rows, count: int, rng: np.random.Generator, known: tuple[Array, Array] | None
-    ) -> tuple[Layer | Parts, Machine]:
-        """PCA or NMF, whose components are also their decoder."""
-        most = _MOST_ROUNDS if self.max_iter == "auto" else int(self.max_iter)
-        tol = (1e-6 if self._is_pca() else 1e-4) if self.tol == "auto" else float(self.tol)
-        codes: Layer | Parts
-        if self._is_pca():
-            found = principal_subspace(rows, count, most, tol, rng, known)
-            codes, components, mean = (
-                centred_nodes(found.axes, found.mean),
-                found.axes.T,
-                found.mean,
-            )
-            self.n_iter_, converged = found.n_rounds, found.converged
-        else:
+        limits = Limits(unless_auto(self.max_iter, int), unless_auto(self.tol, float))
+        n_nodes = unless_auto(self.decoder_nodes, int)
+        if self.kind == "nonnegative":
+            if n_nodes:
+                raise ValueError("kind='nonnegative' has a linear decoder. Omit decoder_nodes.")
             self._refuse_negative(rows)
-            codes, self.n_iter_, converged = learn_parts(rows, count, most, tol, rng)
-            components, mean = codes.parts, np.zeros(rows.n_inputs)
-        if not converged:
-            message = f"The components did not converge in {most:,} rounds. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return codes, Machine(Layer((links(count),)), components, mean)
+            return by_parts(rows, count, limits, rng)
+        if n_nodes is None:
+            # Between sparse rows there is little that more nodes could rebuild, and each is dense.
+            is_linear = self.node == "linear" or self.encoder_.numbers.stays_sparse
+            n_nodes = 0 if is_linear else usual_decoder_nodes(rows)
+        if self._is_pca():
+            return by_axes(rows, count, n_nodes, limits, rng, known)
+        coding = Coding(
+            "tanh" if self.node == "auto" else self.node,
+            self.sparsity if self.kind == "sparse" else None,
+            unless_auto(self.alpha, float),
+            limits.most_rounds or ALIGNING_ROUNDS,
+            GAIN_TO_COMPRESS,
+        )
+        return by_nodes(rows, count, n_nodes, coding, rng)
 
     def _refuse_negative(self, rows: Rows) -> None:
         def on_block(block: Block) -> list[Array]:

@@ -7,31 +7,19 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from elmwood._arrays.backend import Array, Backend, is_tensor, tensor_like, to_host
 from elmwood._blocks.progress import progress_for
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._estimators.parameters import AUTO, COMMON, Allowed
-from elmwood._inputs.encoder import Encoder, for_training_again, learn_encoder
-from elmwood._inputs.table import Table, as_table
-from elmwood._inputs.targets import (
-    Classes,
-    LabelSets,
-    Values,
-    learn_labels,
-    learn_values,
-    require_outputs,
-    target_array,
-)
-from elmwood._inputs.weights import checked_weights, counted_rows, with_class_weights
-from elmwood._nodes.layer import Machine
+from elmwood._inputs.encoder import Encoder
+from elmwood._inputs.table import Table
 from elmwood._parts.rows import PartedRows
-from elmwood._parts.scores import score
 from elmwood._parts.source import Source
 from elmwood._parts.survey import Survey, survey
-from elmwood._parts.training import parted_rows, source_of
+from elmwood._parts.training import source_of
 from elmwood._tables.account import visible
 
 # Up to this many cells of hidden output, a prediction is one block with no threads.
@@ -222,151 +210,3 @@ class Estimator(BaseEstimator):
 
         # Activations cost about as much as thirty multiplications.
         return rows.stacked(on_block, work_per_row=width * (rows.n_inputs + 30), width=width)
-
-
-class Supervised(Estimator):
-    _kind: ClassVar[str]
-    targets_: Any
-
-    def predict(self, X: Any) -> Array:
-        """Each row's most probable class, its 0/1 labels, or its outputs in the units of y."""
-        self._require_fitted()
-        return self._scores(X, self.targets_.decode)
-
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """`finish` of the model's raw outputs. Most models are one layer under a readout."""
-        width = self.n_nodes_
-        return self._apply(X, self.machine_, Machine.__call__, width, finish)
-
-    def _training_rows(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        *,
-        scaling: str = "standard",
-        target_means: bool = True,
-        encoder: Encoder | None = None,
-        targets: Any = None,
-    ) -> Rows:
-        """Check and encode the data, and set `encoder_` and `targets_`.
-
-        An `encoder` or `targets` coding from an earlier fit is used instead of a new one.
-        `target_means=False` codes categories by their levels alone. Rows of zero weight
-        are left out. The rows are in float64 unless `dtype` says otherwise.
-        """
-        owner = type(self).__name__
-        if (source := source_of(X)) is not None:
-            if source.checkpoint is not None and not isinstance(self.random_state, int):
-                raise ValueError(
-                    "A checkpoint needs the same nodes again. Give random_state a number."
-                )
-            found = self._surveyed(source, y, sample_weight, self._kind)
-            X, y, sample_weight = found.sample.X, found.sample.y, found.sample.weights
-            if len(found.pool) < found.n_rows:
-                labels = (
-                    found.census.coding.labels if isinstance(found.census.coding, Classes) else y
-                )
-                coding = self.targets_ = self._coding(labels, targets)[0]
-                class_weight = getattr(self, "class_weight", None)
-                settings = class_weight, encoder, scaling, target_means
-                return self._rows_in_parts(parted_rows(found, self._kind, coding, *settings))
-        table = as_table(X) if encoder is None else encoder.table(X, owner)
-        y = target_array(y, table.n_rows, owner)
-        weights = checked_weights(sample_weight, table.n_rows)
-        coding, y, weights = self._learn_targets(y, weights, targets)
-        counted = counted_rows(weights)
-        if counted is not None and self._kind == "values":
-            coding = self._coding(y[counted], targets)[0]
-
-        def encoded(index: Index, dtype: str = "float64") -> Array:
-            return coding.encode(y[index], dtype)
-
-        if encoder is None:
-            encoder = learn_encoder(table, scaling, encoded if target_means else None, counted)
-        else:
-            encoder = for_training_again(encoder, table, encoded, counted)
-        self.encoder_, self.targets_ = encoder.for_prediction(), coding
-        return self._rows(table, encoder, encoded, coding.n_outputs, weights).subset(counted)
-
-    def _score(self, X: Any, y: Any, sample_weight: Any, in_memory: Callable[..., float]) -> float:
-        if (source := source_of(X)) is None:
-            return float(in_memory(self, to_host(X), to_host(y), to_host(sample_weight)))
-        self._require_fitted()
-        model = self._travelling()
-        return score(source.like(model).labelled(y, sample_weight), model.predict, self._kind)
-
-    def _learn_targets(self, y: Array, weights: Array | None, known: Any) -> tuple[Any, Any, Any]:
-        """The targets' coding, y as it encodes it, and the rows' weights."""
-        coding, y = self._coding(y, known)
-        return (
-            coding,
-            y,
-            with_class_weights(weights, getattr(self, "class_weight", None), coding, y),
-        )
-
-    def _coding(self, y: Array, known: Any) -> tuple[Any, Array]:
-        raise TypeError("A supervised estimator is a Classifier or a Regressor.")
-
-
-class Classifier(ClassifierMixin, Supervised):
-    _kind = "labels"
-    _multilabel: ClassVar[bool] = False
-    targets_: Classes | LabelSets
-
-    @property
-    def classes_(self) -> Array:
-        self._require_fitted()
-        return self.targets_.labels
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = self._multilabel
-        return tags
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of the rows that are predicted rightly."""
-        return self._score(X, y, sample_weight, ClassifierMixin.score)
-
-    def _coding(self, y: Array, known: Any) -> tuple[Any, Array]:
-        coding, y = learn_labels(y, multilabel=self._multilabel)
-        if known is not None:
-            new = set(coding.labels.tolist()) - set(known.labels.tolist())
-            if new or type(known) is not type(coding):
-                raise ValueError(f"y does not match the model's classes {known.labels.tolist()}.")
-            coding = known
-        elif coding.n_outputs < 2:
-            raise ValueError(
-                f"y has only one class, {coding.labels.tolist()[0]!r}. A classifier needs rows "
-                "of at least two."
-            )
-        return coding, y
-
-    def _details(self) -> list[str]:
-        labels = [str(label) for label in self.classes_[:20].tolist()]
-        more = ", ..." if len(self.classes_) > 20 else ""
-        kind = "Labels" if isinstance(self.targets_, LabelSets) else "Classes"
-        return [f"{kind}: {len(self.classes_):,} ({', '.join(labels)}{more})"]
-
-
-class Regressor(RegressorMixin, Supervised):
-    _kind = "values"
-    targets_: Values
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R², averaged over the outputs."""
-        return self._score(X, y, sample_weight, RegressorMixin.score)
-
-    def _coding(self, y: Array, known: Any) -> tuple[Any, Array]:
-        coding, y = learn_values(y, centred=getattr(self, "fit_intercept", True))
-        if known is not None:
-            require_outputs(coding.n_outputs, known)
-        return known or coding, y
-
-    def _details(self) -> list[str]:
-        return [f"Outputs: {self.targets_.n_outputs:,}"]

@@ -10,7 +10,6 @@ from elmwood._arrays.backend import Array, Backend, to_host
 from elmwood._blocks.progress import progress_for
 from elmwood._blocks.rows import Block, Index, Rows
 from elmwood._complex import choice, inputs, nodes
-from elmwood._estimators.base import Regressor
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
@@ -19,6 +18,7 @@ from elmwood._estimators.parameters import (
     one_of,
     unless_auto,
 )
+from elmwood._estimators.supervised import Regressor
 from elmwood._inputs.numbers import Numbers
 from elmwood._inputs.table import Table, as_table
 from elmwood._inputs.weights import checked_weights, counted_rows

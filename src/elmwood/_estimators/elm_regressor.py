@@ -3,8 +3,8 @@
 from typing import Any
 
 from elmwood._arrays.backend import Array
-from elmwood._estimators.base import Regressor
 from elmwood._estimators.intervals import ELMWithIntervals
+from elmwood._estimators.supervised import Regressor
 from elmwood._proofs.certificate import Certificate
 
 

@@ -10,8 +10,8 @@ from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Rows
 from elmwood._descent import SOLVERS
-from elmwood._estimators.base import Classifier
 from elmwood._estimators.parameters import AUTO, FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, whole
+from elmwood._estimators.supervised import Classifier
 from elmwood._fuzzy.explanation import Explanation, explanations
 from elmwood._fuzzy.fitting import Settings, finish, outline, sample_for, shortened
 from elmwood._fuzzy.gaussians import Matrices

@@ -3,9 +3,9 @@
 from typing import Any
 
 from elmwood._blocks.rows import Block
-from elmwood._estimators.base import Regressor
 from elmwood._estimators.hierarchy import Hierarchical
 from elmwood._estimators.scored import ScoredClassifier
+from elmwood._estimators.supervised import Regressor
 from elmwood._hierarchy.stack import Member
 
 _CALIBRATION_ROWS = 4000

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block, Rows
-from elmwood._estimators.base import Supervised
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
@@ -19,6 +18,7 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
+from elmwood._estimators.supervised import Supervised
 from elmwood._growth.policy import Plan
 from elmwood._hierarchy.codes import Coding
 from elmwood._hierarchy.fields import Design, Fields, draw_fields

@@ -8,7 +8,6 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
 from elmwood._blocks.rows import Rows
-from elmwood._estimators.base import Regressor, Supervised
 from elmwood._estimators.parameters import (
     AUTO,
     FUNCTION,
@@ -21,6 +20,7 @@ from elmwood._estimators.parameters import (
     whole,
 )
 from elmwood._estimators.scored import ScoredClassifier
+from elmwood._estimators.supervised import Regressor, Supervised
 from elmwood._inputs.targets import Classes
 from elmwood._kernels import precomputed
 from elmwood._kernels.fitting import Fitted, Request, fit_kernel

@@ -11,9 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Rows
-from elmwood._estimators.base import Classifier
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed
 from elmwood._estimators.running import RunningELM
+from elmwood._estimators.supervised import Classifier
 from elmwood._growth.policy import grow
 from elmwood._inputs.encoder import learn_encoder
 from elmwood._inputs.kept import KeptRows

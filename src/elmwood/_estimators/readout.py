@@ -11,7 +11,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from elmwood._arrays.memory import require_memory
 from elmwood._blocks.rows import Rows
-from elmwood._estimators.base import Supervised
 from elmwood._estimators.parameters import (
     AUTO,
     POSITIVE,
@@ -21,6 +20,7 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
+from elmwood._estimators.supervised import Supervised
 from elmwood._growth.policy import Grown, Plan, grow
 from elmwood._inputs.targets import Values
 from elmwood._nodes.layer import Layer

@@ -8,8 +8,8 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array, Backend
 from elmwood._blocks.rows import Block, Rows
 from elmwood._blocks.sums import Factor
-from elmwood._estimators.base import Classifier
 from elmwood._estimators.elm import ELM
+from elmwood._estimators.supervised import Classifier
 from elmwood._inputs.table import Table
 from elmwood._inputs.targets import LabelSets
 from elmwood._nodes.layer import Layer, Machine

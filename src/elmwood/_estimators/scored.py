@@ -5,7 +5,7 @@ from typing import Any
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._blocks.rows import Block
-from elmwood._estimators.base import Classifier
+from elmwood._estimators.supervised import Classifier
 from elmwood._inputs.targets import LabelSets
 from elmwood._readouts.calibration import Calibration, calibrate
 
