@@ -26,7 +26,15 @@ from elmwood._inputs.targets import Values
 from elmwood._nodes.layer import Layer
 from elmwood._norms.fit import Request, fit_norms
 from elmwood._norms.newton import Limits
-from elmwood._norms.objective import MOST_ORDER, Objective, exponent, loss_named, penalty_named
+from elmwood._norms.objective import (
+    LOSSES,
+    MOST_ORDER,
+    PENALTIES,
+    Objective,
+    exponent,
+    loss_named,
+    penalty_named,
+)
 from elmwood._norms.outliers import Guide, grown_past_outliers
 from elmwood._norms.powers import Powers
 from elmwood._parts.rows import PartedRows
@@ -40,8 +48,8 @@ _ORDER = between(0, MOST_ORDER) | Allowed(
 
 class WithReadout(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "penalty_norm": _ORDER | one_of("elastic_net"),
-        "loss_norm": _ORDER | one_of("huber"),
+        "penalty_norm": _ORDER | one_of(*PENALTIES),
+        "loss_norm": _ORDER | one_of(*LOSSES),
         "penalty_power": AUTO | POSITIVE,
         "loss_power": AUTO | POSITIVE,
         "l1_ratio": between(0, 1),
@@ -113,9 +121,9 @@ class WithReadout(Supervised):
 
     def _objective(self) -> Objective:
         """Raises if the parameters contradict each other."""
-        for term in ("loss", "penalty"):
+        for term, named in (("loss", LOSSES), ("penalty", PENALTIES)):
             name, power = getattr(self, f"{term}_norm"), getattr(self, f"{term}_power")
-            if name in ("huber", "elastic_net") and power != "auto":
+            if name in named and power != "auto":
                 raise ValueError(f"{term}_norm={name!r} takes no power. Set {term}_power='auto'.")
         threshold = unless_auto(self.huber_threshold, float)
         # Taken apart, each class of many is rare, and a robust loss would treat it as outliers.

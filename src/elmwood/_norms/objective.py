@@ -1,6 +1,7 @@
 """The general objective, from the parameters that name it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from elmwood._norms.norms import Concave, Huber, Largest, Norm, Power, Sparse
@@ -10,6 +11,14 @@ MOST_ORDER = 100
 # In a loss of an order below 1, an error this small beside the spread of y counts as none.
 _EXACT = 1e-6
 _EXACT_FOR_CLASSES = 1e-3
+
+LOSSES: dict[str, Callable[[float | None], Norm]] = {"huber": Huber}
+"""The losses that have a name rather than an order, each made from `huber_threshold`."""
+
+PENALTIES: dict[str, Callable[[float], Norm]] = {
+    "elastic_net": lambda l1_ratio: Sparse(l1_ratio, 1 - l1_ratio),
+}
+"""The penalties that have a name, each made from `l1_ratio`."""
 
 
 @dataclass(frozen=True)
@@ -32,16 +41,16 @@ class Objective:
 
 
 def loss_named(order: float | str, threshold: float | None, by_row: bool) -> Norm:
-    if order == "huber":
-        return Huber(threshold, ties_outputs=by_row)
+    if order in LOSSES:
+        return replace(LOSSES[str(order)](threshold), ties_outputs=by_row)
     if float(order) < 1:
         return Concave(float(order), _EXACT_FOR_CLASSES if by_row else _EXACT, ties_outputs=by_row)
     return replace(_convex(float(order)), ties_outputs=by_row and order != 2)
 
 
 def penalty_named(order: float | str, l1_ratio: float, by_node: bool) -> Norm:
-    if order == "elastic_net":
-        return Sparse(float(l1_ratio), 1 - float(l1_ratio), ties_outputs=by_node)
+    if order in PENALTIES:
+        return replace(PENALTIES[str(order)](float(l1_ratio)), ties_outputs=by_node)
     if float(order) > 1:
         return _convex(float(order))
     return replace(Sparse() if order == 1 else Concave(float(order)), ties_outputs=by_node)
