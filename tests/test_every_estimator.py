@@ -1,14 +1,16 @@
 """What must hold for every estimator, under hard input and hard use."""
 
+import inspect
 import multiprocessing
 import os
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import elmwood
 
@@ -37,6 +39,46 @@ def fitted(name, x=X, weights=None):
 def outputs(model, x):
     methods = (m for m in ("predict_proba", "transform", "predict") if hasattr(model, m))
     return getattr(model, next(methods))(x)
+
+
+def manual(name):
+    """An estimator's docstring, with those of the estimators that it refers to."""
+    own = getattr(elmwood, name).__doc__
+    return own + "".join(map(manual, set(re.findall(r"(?:of|for) `(\w+)`", own)) & set(NAMES)))
+
+
+@every_estimator
+def test_each_parameter_is_checked_and_documented_with_its_choices(name):
+    text = manual(name)
+    for parameter in made(name).get_params():
+        assert re.search(rf"^ +(\w+, )*{parameter}(, \w+)* :", text, re.MULTILINE), parameter
+        model = made(name).set_params(**{parameter: "?"})
+        with pytest.raises(ValueError, match=rf"^{parameter} must be .*, not '\?'\.$") as error:
+            model.fit(X, targets(model))
+        choices = re.findall(r"'(\w+)'", str(error.value))
+        assert [word for word in choices if f'"{word}"' not in text] == []
+
+
+@every_estimator
+def test_shared_parameters_come_last_and_alike(name):
+    _, *rest = inspect.signature(getattr(elmwood, name)).parameters.values()
+    shared = [("class_weight", None)] * is_classifier(made(name))
+    shared += [("random_state", None), ("dtype", "auto"), ("device", "cpu"), ("verbose", False)]
+    assert [(each.name, each.default) for each in rest[-len(shared) :]] == shared
+    assert all(each.kind is each.KEYWORD_ONLY for each in rest)
+    assert list(inspect.signature(made(name).fit).parameters) == ["X", "y", "sample_weight"]
+
+
+@every_estimator
+def test_whatever_needs_a_fit_says_so(name):
+    model, learning = made(name), ("fit", "set_", "get_params", "get_meta", "partial_fit", "merge")
+    for member in dir(type(model)):
+        if member.startswith(("_", *learning)):
+            continue
+        with pytest.raises(NotFittedError):  # noqa: PT012
+            method = getattr(model, member)
+            needed = inspect.signature(method).parameters.values()
+            method(*(X for each in needed if each.default is each.empty))
 
 
 @every_estimator

@@ -66,7 +66,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         The size of a code. "auto" is half the encoded features, and at most 64.
     kind : "orthogonal", "sparse" or "nonnegative"
         β is fitted by ridge, or by the lasso, or codes and β are held above zero as in NMF.
-    node : "auto", "tanh", "sigmoid", "relu", "fourier", "hardlimit" or "linear"
+    node : "auto", or the name of a function of a projection, as for `ELMRegressor`
         The function g, which "auto" takes as tanh. Linear orthogonal nodes converge to PCA.
     alpha : "auto" or float
         The ridge on β, for orthogonal nodes that are not linear.

@@ -76,8 +76,13 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
         self.verbose = verbose
 
     @property
-    def _n_features_out(self) -> int:
+    def n_components_(self) -> int:
+        self._require_fitted()
         return int(self.blend_.beta.shape[1])
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the embedding and the clusters. `y` is ignored."""
@@ -128,5 +133,5 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
         return n_nodes, width
 
     def _details(self) -> list[str]:
-        clusters = f"Clusters: {len(self.partition_.centres)}, in {self._n_features_out} dimensions"
+        clusters = f"Clusters: {len(self.partition_.centres)}, in {self.n_components_} dimensions"
         return [clusters, *super()._details()]

@@ -96,7 +96,7 @@ class ComplexELMRegressor(Regressor):
         self._require_fitted()
         return self.machine_.layer.size
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Draw the nodes and solve for the readout, starting afresh."""
         with self._fitting():
             rows, rng = self._encoded_rows(X, y, sample_weight), self._rng()

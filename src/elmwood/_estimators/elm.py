@@ -39,6 +39,7 @@ class ELM(WithNodes, WithReadout):
 
     @property
     def layer_(self) -> Any:  # type: ignore[override]
+        self._require_fitted()
         return self.machine_.layer
 
     @property

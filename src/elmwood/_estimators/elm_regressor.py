@@ -19,8 +19,11 @@ class ELMRegressor(ELMWithIntervals, Regressor):
     ----------
     n_nodes : "auto" or int
     node : "auto", a type's name, a function, a list of those, or a dict from those to shares
-    init : "auto", "random", "uniform", "orthogonal", "pairs", "rows", "plasticity", or a
-        fitted `HiddenLayer` or ELM whose nodes are inherited
+        Of a projection: "sigmoid", "tanh", "relu", "fourier", "hardlimit", "linear".
+        Of a distance: "gaussian", "multiquadric", "laplacian", "morlet" (or "wavelet"),
+        "mexican_hat". Also "laplace", a damped wave, and "fuzzy", rules that compete.
+    init : "auto", "random", "uniform", "orthogonal", "covariance", "pairs", "rows",
+        "plasticity", or a fitted `HiddenLayer` or ELM whose nodes are inherited
     alpha : "auto" or float
         The penalty's weight, 1/C. At 0 the default readout is the pseudoinverse.
     fit_intercept : bool

@@ -69,12 +69,9 @@ class NeuroFuzzyClassifier(Classifier):
     warm_start : bool
         Go on training the fitted rules. Their number and classes stay. A lower `max_conditions`
         prunes them further.
-    class_weight : None, "balanced" or dict
-    random_state : None, int or NumPy generator
     dtype : "auto", "float32" or "float64"
         "auto" trains on larger tables in float32, and always predicts in float64.
-    device : "cpu", "torch", "cuda" or "cuda:N"
-    verbose : bool or function of (stage, done, total)
+    class_weight, random_state, device, verbose : as for `ELMClassifier`
 
     Attributes
     ----------

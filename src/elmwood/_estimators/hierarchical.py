@@ -22,7 +22,7 @@ class HierarchicalELMRegressor(Hierarchical, Regressor):
     autoencoder : "orthogonal" (ML-ELM) or "sparse" (H-ELM)
     sparsity : float between 0 and 1
         As for `ELMAutoencoder`.
-    node : "auto", "tanh", "sigmoid", "relu", "fourier", "hardlimit" or "linear"
+    node : "auto", or the name of a function of a projection, as for `ELMRegressor`
     direct_links : bool
         Whether the last layer and the readout see the inputs as well as their codes.
     subnetwork_size : None or int

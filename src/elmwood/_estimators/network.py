@@ -15,10 +15,11 @@ from elmwood._inputs.targets import LabelSets
 
 
 class NetworkClassifier(FeedForward, Classifier):
-    """A feed-forward network that minimises log loss, with the parameters of `NetworkRegressor`.
+    """A feed-forward network that minimises log loss, for classes or several 0/1 labels a row.
 
-    `y` is one column of labels, or several columns of 0 and 1. `class_weight` is None,
-    "balanced" or a dict from label to weight.
+    The parameters are those of `NetworkRegressor`, and:
+
+    class_weight : None, "balanced" or a dict from label to weight
     """
 
     _multilabel = True
@@ -87,23 +88,24 @@ class NetworkRegressor(FeedForward, Regressor):
 
     Parameters
     ----------
-    layer_sizes : int or list of int, default (100,)
+    layer_sizes : int, or a list of them
         The nodes in each hidden layer. An empty list gives a linear model.
-    activation : {"squareplus", "relu", "tanh", "sigmoid"}
+    activation : "squareplus", "relu", "tanh" or "sigmoid"
         "squareplus" is a ReLU with a rounded corner.
     init : "random", "elm" or an ELM
         An ELM is refined, starting at its predictions. An unfitted one is fitted first, and
         "elm" stands for the default one. alpha then pulls the weights towards the ELM's.
-    alpha : float or "auto"
+    alpha : "auto" or float
         The penalty on the weights. "auto" sets it from the overfitting measured on a sample.
-    solver : {"auto", "sscg", "scg", "parabola", "lbfgs"}
+    solver : "auto", "sscg", "scg", "parabola" or "lbfgs"
         "auto" is "sscg". "parabola" is speeded-up SCG with the published estimate.
-    max_iter : int, default 200
+    max_iter : int
         The limit on iterations over all rows, and on each shorter run over a sample before them.
-    tol : float, default 5e-4
+    tol : float
         Stop when the last five steps lowered the loss by less than this share of it, on average.
-    warm_start : bool, default False
+    warm_start : bool
         Make `fit` continue from the fitted weights, with the same encoding and "auto" alpha.
+    random_state, dtype, device, verbose : as for `ELMRegressor`
 
     Attributes
     ----------

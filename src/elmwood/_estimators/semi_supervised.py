@@ -71,7 +71,7 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from all rows. `transduction_` then holds the given or predicted label of each."""
         with self._fitting(), serial_blas():
             table, rng = as_table(X), self._rng()
