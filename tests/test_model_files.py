@@ -22,6 +22,8 @@ X, Y = load_iris(return_X_y=True)
 IN_A_NEW_PROCESS = """
 import pathlib, pickle, numpy, elmwood
 x = numpy.load("x.npy")
+# First, while no other estimator has been imported.
+elmwood.load("grown.layer").transform(x)
 for path in pathlib.Path().glob("*.elm"):
     for model in elmwood.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes()):
         assert (model.predict(x) == numpy.load(path.with_suffix(".npy"))).all(), path
@@ -41,6 +43,7 @@ def test_every_node_type_predicts_the_same_in_a_new_process(tmp_path):
         np.save(tmp_path / f"{name}.npy", model.fit(X, np.column_stack([Y, Y**2])).predict(X))
         elmwood.save(model, tmp_path / f"{name}.elm")
         (tmp_path / f"{name}.pickle").write_bytes(pickle.dumps(model))
+    elmwood.save(models["grown"].hidden_layer_, tmp_path / "grown.layer")
     printed = subprocess.check_output([sys.executable, "-c", IN_A_NEW_PROCESS], cwd=tmp_path)
     assert len(printed.split()) == 2 * len(models)
 

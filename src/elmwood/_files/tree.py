@@ -127,7 +127,7 @@ class Builder:
             case "objects":
                 return self._objects(np.dtype(body[0]), self(body[1]))
             case "record":
-                record = RECORDS[body[0]](**self._values(body[1]))
+                record = _record_named(body[0])(**self._values(body[1]))
                 check_fields(record)
                 return record
             case "estimator":
@@ -175,7 +175,6 @@ class Builder:
         return {name: self(value) for name, value in fields.items()}
 
     def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
-        # Looking the class up imports the records that it is made of.
         kind = getattr(elmwood, name)
         if not issubclass(kind, Estimator) or not all(map(_is_fitted_attribute, fitted)):
             raise TypeError(name)
@@ -187,6 +186,14 @@ class Builder:
             # A user's function may rightly refuse made-up rows.
             check_model(model, may_run=not self.functions)
         return model
+
+
+def _record_named(name: str) -> Any:
+    """Records are known once imported, and a model may hold parts that another estimator made."""
+    if name not in RECORDS:
+        for public in filter(lambda each: each[0].isupper(), elmwood.__all__):
+            getattr(elmwood, public)
+    return RECORDS[name]
 
 
 def _is_fitted_attribute(name: str) -> bool:
