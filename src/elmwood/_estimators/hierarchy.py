@@ -1,6 +1,5 @@
 """What the hierarchical classifier and regressor share: which layers to build, and how often."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
@@ -27,7 +26,7 @@ from elmwood._hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_m
 from elmwood._inputs.encoder import Encoder
 from elmwood._inputs.table import as_table
 from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.layer import Machine
+from elmwood._nodes.layer import Machine, counted_by_type
 from elmwood._parts.training import source_of
 from elmwood._readouts.solution import Ridge
 
@@ -175,11 +174,7 @@ class Hierarchical(Supervised):
         for depth, level in enumerate(levels, 1):
             is_coded = depth < len(levels) and not self.image_shape_
             kind = f" ({self.autoencoder} autoencoder)" if is_coded else ""
-            counts: Counter[str] = Counter()
-            for group in level:
-                counts[group.label()] += group.size
-            listed = ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
-            lines.append(f"Layer {depth}{kind}: {listed}")
+            lines.append(f"Layer {depth}{kind}: {counted_by_type(level)}")
         if any(group.on_rows for group in levels[-1]):
             lines.append("Nodes are made from training rows, so the model holds values from them")
         return [*lines, self._readout_line()]

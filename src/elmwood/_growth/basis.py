@@ -11,7 +11,7 @@ from elmwood._arrays.threads import Team
 # However clear a node's gain, it keeps this share of the ridge.
 _LEAST_SHARE = 0.01
 # Float32 sums resolve no more than this share of a node's own squared length.
-_RESOLUTION = 5e-6
+RESOLUTION = 5e-6
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Basis:
 
     def shift(self, alpha: float) -> None:
         """Factorise again for another ridge."""
-        self.alpha, guard = alpha, _RESOLUTION * self.gram.diagonal() + 1e-12
+        self.alpha, guard = alpha, RESOLUTION * self.gram.diagonal() + 1e-12
         while (factor := cholesky(self.gram, alpha * self.shares + guard)) is None:
             guard = 10 * guard
         self.factor = factor
@@ -70,7 +70,7 @@ class Basis:
         own = self.team.gram(weighted).astype(float)
         along = solve_lower(self.factor, cross)
         novel = own - self.team.gram(along.T)
-        novel[np.diag_indices_from(novel)] += _RESOLUTION * own.diagonal()
+        novel[np.diag_indices_from(novel)] += RESOLUTION * own.diagonal()
         pulls = pulls - along.T @ solve_lower(self.factor, gradient)
         choice, ridges, corner = _greedy(novel, pulls, self.alpha, most, luck)
         chosen = choice.numbers

@@ -18,7 +18,7 @@ _WIDEST_DENSE = 2048
 _SPARSE_BLOCK = 8192
 _OTHER_UNITS = 8
 # Scaled values are held to this, so that their squares can be summed in float32.
-_LARGEST = 1e12
+LARGEST_FEATURE = 1e12
 _TRIMMED = 0.02
 # A value this many ranges beyond all others is a code, such as -999, and not an amount.
 _CODE_DISTANCE = 10
@@ -50,7 +50,7 @@ class Numbers:
             values /= scale
         marks = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
         flat = values.ravel("K")
-        if not np.vdot(flat, flat) < _LARGEST**2:
+        if not np.vdot(flat, flat) < LARGEST_FEATURE**2:
             _refuse_infinite(np.isinf(raw).any(axis=0), self.columns, table)
             _mend(values)
         if marks is not None:
@@ -79,7 +79,7 @@ class Numbers:
             kept = np.flatnonzero(is_kept)
             places, data, starts = places[kept], data[kept], kept.searchsorted(starts)
         values = data / self.scale.take(places)
-        if not np.vdot(values, values) < _LARGEST**2:
+        if not np.vdot(values, values) < LARGEST_FEATURE**2:
             _refuse_infinite(places[np.isinf(data)], self.columns, table)
             _mend(values)
         parts = values.astype(dtype, copy=False), places, starts.astype(raw.indptr.dtype)
@@ -224,4 +224,4 @@ def _refuse_infinite(where: Array, columns: Array, table: Table) -> None:
 
 def _mend(values: Array) -> None:
     values[np.isnan(values)] = 0
-    np.clip(values, -_LARGEST, _LARGEST, out=values)
+    np.clip(values, -LARGEST_FEATURE, LARGEST_FEATURE, out=values)

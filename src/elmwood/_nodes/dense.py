@@ -17,7 +17,7 @@ from elmwood._nodes.types import Node, name_of, type_of
 from elmwood._records import record
 
 # A damped node is held below exp(4), so that one far row cannot outweigh all the others.
-_MOST_GROWTH = 4.0
+MOST_GROWTH = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Damped(Group):
         envelope = empty_columns(out.shape[0], self.size, out)
         product(x, self.damping, envelope)
         envelope += self.offsets
-        elementwise.clip(envelope, low=-_MOST_GROWTH)
+        elementwise.clip(envelope, low=-MOST_GROWTH)
         elementwise.decay(envelope)
         out *= envelope
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from elmwood._arrays.backend import Array, dense, empty_columns
-from elmwood._nodes.dense import _MOST_GROWTH, Damped, Fuzzy, Group, Projection, Radial
+from elmwood._nodes.dense import MOST_GROWTH, Damped, Fuzzy, Group, Projection, Radial
 from elmwood._nodes.layer import Layer
 from elmwood._nodes.narrow import Link, Local
 from elmwood._nodes.steps import Steps
@@ -49,8 +49,8 @@ def _of_radial(nodes: Radial, x: Array, beta: Array) -> Array:
 @gradient.register
 def _of_damped(nodes: Damped, x: Array, beta: Array) -> Array:
     damping = x @ nodes.damping + nodes.offsets
-    waves = _slopes(nodes, x) * np.exp(-np.maximum(damping, -_MOST_GROWTH)) * beta
-    decays = _outputs(nodes, x) * (damping > -_MOST_GROWTH) * beta
+    waves = _slopes(nodes, x) * np.exp(-np.maximum(damping, -MOST_GROWTH)) * beta
+    decays = _outputs(nodes, x) * (damping > -MOST_GROWTH) * beta
     return waves @ dense(nodes.weights).T - decays @ dense(nodes.damping).T
 
 

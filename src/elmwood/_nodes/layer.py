@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,16 +73,20 @@ class Layer:
         return weights, np.concatenate(biases)
 
     def describe(self) -> list[str]:
-        counts: Counter[str] = Counter()
-        for group in self.leaves:
-            counts[group.label()] += group.size
-        listed = ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
         on_rows = sum(group.size for group in self.leaves if group.on_rows)
         source = f"{on_rows:,}, so the model holds values from those rows" if on_rows else "none"
         return [
-            f"Nodes: {self.size:,} ({listed})",
+            f"Nodes: {self.size:,} ({counted_by_type(self.leaves)})",
             f"Nodes centred on or made from training rows: {source}",
         ]
+
+
+def counted_by_type(groups: Iterable[Any]) -> str:
+    """Such as "30 tanh, 5 relu", with the commonest first."""
+    counts: Counter[str] = Counter()
+    for group in groups:
+        counts[group.label()] += group.size
+    return ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
 
 
 @record("machine")

@@ -8,6 +8,7 @@ from elmwood._arrays.backend import Array, Backend, empty_columns
 from elmwood._arrays.linalg import cholesky, solve_lower, squared_norms
 from elmwood._arrays.threads import Team
 from elmwood._blocks.rows import Block
+from elmwood._growth.basis import RESOLUTION
 from elmwood._growth.losses import Loss, Squared
 from elmwood._inputs.boxes import Box
 from elmwood._nodes.layer import Layer
@@ -22,8 +23,6 @@ _DRAWN = 12
 _SHORTLIST = 4
 _GENERATIONS = 2
 _CACHED_CELLS = 2**17
-# Float32 sums resolve no more than this share of a node's own squared length.
-_RESOLUTION = 5e-6
 _SINGLE = Backend(dtype="float32")
 
 
@@ -76,7 +75,7 @@ class Builder:
         cross = self.team.product(self.hidden, new.T).astype(float)
         factor = cholesky(self.gram, _ridges(self.gram, alpha))
         along = np.zeros((0, len(own))) if factor is None else solve_lower(factor, cross)
-        novel = own - along.T @ along + np.diag(alpha + _RESOLUTION * own.diagonal())
+        novel = own - along.T @ along + np.diag(alpha + RESOLUTION * own.diagonal())
         chosen = _greedy(novel, pulls, signs, count, luck)
         cross = cross[:, chosen]
         gram = np.block([[self.gram, cross], [cross.T, own[np.ix_(chosen, chosen)]]])
@@ -208,7 +207,7 @@ def _pulls_and_spreads(
 
 
 def _ridges(gram: Array, alpha: float) -> Array:
-    return np.append(0, alpha + _RESOLUTION * gram.diagonal()[1:])
+    return np.append(0, alpha + RESOLUTION * gram.diagonal()[1:])
 
 
 def _greedy(novel: Array, pulls: Array, signs: Array, most: int, luck: float) -> Array:

@@ -53,8 +53,7 @@ def _too_steep(sides: list[Side]) -> _Found:
 
 def _missed_values(sides: list[Side], pins: tuple[Pin, ...]) -> _Found:
     for side, pin in itertools.product(sides, pins):
-        applies = side.order == 0 and pin.output in side.outputs and side.box.holds(pin.point)
-        if applies and side.sign * (pin.value - side.bound) < 0:
+        if side.bounds(pin) and side.sign * (pin.value - side.bound) < 0:
             yield [side, pin], "the value lies beyond the bound"
     for first, second in itertools.combinations(pins, 2):
         if first.output != second.output:

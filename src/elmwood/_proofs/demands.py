@@ -68,6 +68,10 @@ class Side:
         widths = np.maximum(self.box.radius, 1e-3 * self.box.reach + 1e-9)
         return float(sum(abs(t.coefficient) / widths[list(t.features)].prod() for t in self.terms))
 
+    def bounds(self, pin: "Pin") -> bool:
+        """Whether it limits the very value that `pin` sets."""
+        return bool(self.order == 0 and pin.output in self.outputs and self.box.holds(pin.point))
+
 
 @dataclass(frozen=True, eq=False)
 class Pin:
@@ -123,7 +127,7 @@ class Demands:
         """With each pin that lies on a bound moved just inside it, where a proof can reach."""
         pins = list(self.pins)
         for (k, pin), side in itertools.product(enumerate(pins), self.sides):
-            if side.order == 0 and pin.output in side.outputs and side.box.holds(pin.point):
+            if side.bounds(pin):
                 room = (side.terms[0].coefficient * pin.target + side.offset) / side.unit
                 if room < 2 * CLEARANCE:
                     shift = side.sign * 2 * CLEARANCE

@@ -10,8 +10,8 @@ from elmwood._blocks.rows import Block
 from elmwood._records import record
 
 # Least-squares scores estimate probabilities, so their logits are steepest near 0 and 1.
-_PLACES = np.array([0.0, 0.0, 0.5, 1.0])[:, None, None]
-_WIDTHS = np.array([0.02, 0.15, 0.15, 0.1])[:, None, None]
+LINK_PLACES = np.array([0.0, 0.0, 0.5, 1.0])[:, None, None]
+LINK_WIDTHS = np.array([0.02, 0.15, 0.15, 0.1])[:, None, None]
 _USUAL_MIX = np.array([1.0, 0.3, 0.4, 0.1, 0.2])
 _LEAST_SLOPE = 1e-3
 _MOST_STEPS = 30
@@ -47,7 +47,7 @@ class Calibration:
 def _rise(mix: Array, scores: Array) -> tuple[Array, Array]:
     xp = namespace(scores)
     values, slopes = mix[0] * scores, mix[0]
-    for share, place, width in zip(mix[1:], _PLACES.flat, _WIDTHS.flat, strict=False):
+    for share, place, width in zip(mix[1:], LINK_PLACES.flat, LINK_WIDTHS.flat, strict=False):
         shifted = (scores - float(place)) / float(width)
         root = xp.sqrt(shifted * shifted + 1)
         values += share * xp.copysign(xp.log(abs(shifted) + root), shifted)
@@ -71,10 +71,10 @@ def calibrate(unseen: Block, *, multilabel: bool, are_logits: bool) -> Calibrati
     return Calibration(np.array(mixes))
 
 
-def _bases(scores: Array, count: int = len(_PLACES) + 1) -> Array:
+def _bases(scores: Array, count: int = len(LINK_PLACES) + 1) -> Array:
     bases = np.empty((count, *scores.shape))
     bases[0] = scores
-    shifted = (bases[0] - _PLACES[: count - 1]) / _WIDTHS[: count - 1]
+    shifted = (bases[0] - LINK_PLACES[: count - 1]) / LINK_WIDTHS[: count - 1]
     # This is asinh, which NumPy computes several times more slowly.
     np.copysign(np.log(np.abs(shifted) + np.sqrt(shifted**2 + 1)), shifted, out=bases[1:])
     return bases

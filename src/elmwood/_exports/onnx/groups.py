@@ -16,7 +16,7 @@ from elmwood._hierarchy.fields import Fields
 from elmwood._hierarchy.stack import Beside
 from elmwood._hierarchy.subnetworks import Subnetworks
 from elmwood._kernels.nodes import CityBlock, Function, Power, Precomputed
-from elmwood._nodes.dense import _MOST_GROWTH, Damped, Fuzzy, Projection, Radial
+from elmwood._nodes.dense import MOST_GROWTH, Damped, Fuzzy, Projection, Radial
 from elmwood._nodes.narrow import Link, Local
 from elmwood._nodes.steps import HINGE, STEP, UNUSED, Steps, hinge
 from elmwood._nodes.types import Node, name_of, type_of
@@ -45,7 +45,7 @@ def _projection(group: Projection | Damped, x: Any) -> Any:
 
 @form_of(Damped)
 def _damped(group: Damped, x: Any) -> Any:
-    envelope = np.maximum(x @ group.damping + group.offsets, -_MOST_GROWTH)
+    envelope = np.maximum(x @ group.damping + group.offsets, -MOST_GROWTH)
     return _projection(group, x) * _decayed(envelope)
 
 

@@ -10,7 +10,7 @@ from elmwood._exports.outcome import NotExactError
 from elmwood._inputs.categories import Category
 from elmwood._inputs.cells import level_of
 from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.numbers import _LARGEST, Numbers
+from elmwood._inputs.numbers import LARGEST_FEATURE, Numbers
 from elmwood._inputs.table import Table
 
 # Text in ONNX has no null. The last three are what Python's gaps become on their way in.
@@ -76,7 +76,7 @@ def fed(encoder: Encoder, table: Table, rows: slice) -> dict[str, Array]:
 
 def _scaled(raw: Any, numbers: Numbers) -> Any:
     values = (raw - numbers.centre) / numbers.scale
-    values = np.clip(np.where(np.isnan(values), 0.0, values), -_LARGEST, _LARGEST)
+    values = np.clip(np.where(np.isnan(values), 0.0, values), -LARGEST_FEATURE, LARGEST_FEATURE)
     return np.hstack([values, np.isnan(raw.take(numbers.gaps, 1))]) if len(numbers.gaps) else values
 
 

@@ -14,7 +14,7 @@ from elmwood._network.scales import KNEE, Scales
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._nodes.log_scales import LogScales
 from elmwood._nodes.warp import Columns, Warp
-from elmwood._readouts.calibration import _PLACES, _WIDTHS, Calibration
+from elmwood._readouts.calibration import LINK_PLACES, LINK_WIDTHS, Calibration
 
 # The most numbers a row in one step of a warp. Fewer and larger steps are quicker on single rows.
 _WARP_CELLS = 1024
@@ -53,7 +53,7 @@ def _warp(warp: Warp, x: Any) -> Any:
 def _calibration(calibration: Calibration, scores: Any) -> Any:
     def rise(s: Any) -> Any:
         slope, *shares = calibration.mixes.T
-        bends = zip(shares, _PLACES.flat, _WIDTHS.flat, strict=False)
+        bends = zip(shares, LINK_PLACES.flat, LINK_WIDTHS.flat, strict=False)
         return sum((np.arcsinh((s - at) / width) * share for share, at, width in bends), s * slope)
 
     scores = scores.astype(np.float64)
