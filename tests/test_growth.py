@@ -230,7 +230,7 @@ def test_few_rows_with_a_thinly_spread_signal_get_blind_nodes(kind, rng, monkeyp
     x = hidden @ rng.normal(size=(4, 300)) + rng.normal(0, 5, (1100, 300))
     y = hidden[:, 0] if kind is ELMRegressor else hidden[:, :3].argmax(axis=1)
     model = kind(random_state=0).fit(x[:100], y[:100])
-    assert "blind nodes were added" in model.describe()
+    assert "nodes on all features joined" in model.describe()
     monkeypatch.setattr(policy, "broad_model", lambda *_: None)
     alone = kind(random_state=0).fit(x[:100], y[:100])
     assert model.score(x[100:], y[100:]) > alone.score(x[100:], y[100:]) + 0.02
@@ -263,3 +263,12 @@ def test_a_regression_beyond_the_sample_is_near_the_best_for_its_nodes(monkeypat
     model = ELMRegressor(random_state=0).fit(x, y + wild * (np.arange(len(x)) == 7), weights)
     hidden = model.hidden_layer_.transform(x).astype(float)
     assert model.score(x, y) > Ridge(1e-3).fit(hidden, y, weights).score(hidden, y) - 0.005
+
+
+@pytest.mark.parametrize("n_rows", [1500, 4000])
+def test_many_weak_sparse_features_are_used_as_a_linear_model_uses_them(n_rows, rng):
+    x = sparse.random_array((n_rows + 1000, 2500), density=0.01, format="csr", rng=rng).ceil()
+    y = x @ rng.normal(size=2500) + 50
+    models = ELMRegressor(effort=0.25, random_state=0), Ridge(25)
+    ours, linear = (m.fit(x[1000:], y[1000:]).score(x[:1000], y[:1000]) for m in models)
+    assert ours > linear - 0.03

@@ -105,18 +105,18 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
         for grower, beta in zip(growers, best.betas, strict=True):
             grower.readout.alpha = best.alpha
             models.append(Finished(grower, beta, sample.w, best.noise))
-        sums = None
+        held, broad, sums = np.concatenate(folds), None, None
+        is_thin = n_folds > 1 or (sparse.issparse(sample.x) and (excess == 1).all())
+        if is_thin and plan.keeps_readout and not (plan.nodes or plan.most_nodes):
+            warped = Block(inputs.warped, targets.T, sample.w)
+            broad = broad_model(warped, folds, best.scores, loss, rng)
         if rows.n_rows > most_rows and (nodes := models[0].nodes()):
             layer, places = joined(nodes, warp)
             # A kept readout needs these sums anyway, and they spare a squared loss its passes.
-            if plan.keeps_readout and plan.is_squared and n_folds == 1:
+            if plan.keeps_readout and plan.is_squared and n_folds == 1 and broad is None:
                 sums = sums_for_later(rows.in_dtype("float32"), layer)
             if sums is None or not models[0].solve(sums, places):
                 models[0].refit(rows, warp, columns, excess)
-        held, broad = np.concatenate(folds), None
-        if n_folds > 1 and plan.keeps_readout and not plan.nodes:
-            warped = Block(inputs.warped, targets.T, sample.w)
-            broad = broad_model(warped, held, best.scores, loss, rng)
     if (machine := averaged(models, warp, broad)) is None:
         return None
     scores = (broad or best).scores.T

@@ -17,16 +17,16 @@ class Growth:
     sizes: Array
     errors: Array
     n_grown: int
-    n_blind: int
-    blind_share: float
+    n_broad: int
+    broad_share: float
 
     def describe(self, n_nodes: int) -> list[str]:
         models = f", as the mean of {self.n_models} models" if self.n_models > 1 else ""
-        blind = f"  {self.n_blind:,} blind nodes were added, with {self.blind_share:.0%} of the say"
+        broad = f"  {self.n_broad:,} nodes on all features joined, at {self.broad_share:.0%}"
         return [
             f"Growth: {len(self.sizes) - 1} rounds on {self.n_rows:,} rows{models}",
             f"  Held-out {self.loss} loss was least at {self.n_grown:,} nodes: "
             f"{self.errors[1:].min():.1%} of the loss with none",
-            f"  Pruning removed {self.n_grown + self.n_blind - n_nodes:,}",
-            *[blind] * bool(self.n_blind),
+            f"  Pruning removed {self.n_grown + self.n_broad - n_nodes:,}",
+            *[broad] * bool(self.n_broad),
         ]
