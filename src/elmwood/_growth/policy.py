@@ -1,7 +1,6 @@
 """What "auto" does: which nodes compete, on which rows, under which loss."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +21,7 @@ from elmwood._growth.readout import Readout
 from elmwood._growth.report import Growth
 from elmwood._growth.rounds import Contest
 from elmwood._growth.sample import held_out, working_rows
-from elmwood._inputs.targets import tamed
+from elmwood._inputs.targets import Task, tamed
 from elmwood._nodes.layer import Machine
 from elmwood._nodes.types import Node
 from elmwood._nodes.warp import Warp, learn_warp
@@ -45,7 +44,7 @@ class Plan:
     With `keeps_readout`, the readout that the nodes grow with is the one that will be used.
     """
 
-    task: Literal["values", "classes", "labels"]
+    task: Task
     is_squared: bool
     effort: float
     most_nodes: int | None
@@ -140,7 +139,7 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
 
 
 def _most_rows(rows: Rows, effort: float) -> int:
-    first = rows.sample(64, np.random.default_rng(0)).x
+    first = rows.glimpse()
     cells = (
         first.nnz / first.shape[0] if sparse.issparse(first) else rows.n_inputs
     ) + rows.n_outputs
