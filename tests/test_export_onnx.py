@@ -295,6 +295,6 @@ def test_mistakes_say_what_to_change(path, monkeypatch):
     with pytest.raises(ValueError, match="expecting 13 features"):
         elmwood.export(model, path, X=X[:, :3])
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match="-m pip install onnx$"):
+    with pytest.raises(ImportError, match=r"-m pip install onnx$"):
         elmwood.export(model, path)
     assert not list(path.parent.iterdir())

@@ -216,7 +216,7 @@ def test_bad_input_is_named(fuzzy, elm, table, ax):
 
 def test_without_matplotlib_the_extra_is_named_before_any_training(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match="-m pip install matplotlib$"):
+    with pytest.raises(ImportError, match=r"-m pip install matplotlib$"):
         plots.score_against_nodes(elmwood.ELMRegressor(), "not a table", None)
 
 

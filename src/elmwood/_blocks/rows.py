@@ -187,7 +187,8 @@ class Rows:
         self, function: Callable[[Array], Array], *, work_per_row: int, width: int
     ) -> Array:
         """`function` of each block's inputs, written straight into one array on the host."""
-        source, lock, whole = self.source, threading.Lock(), []
+        source, lock = self.source, threading.Lock()
+        whole: list[Array] = []
 
         def write(block: Any) -> None:
             part = function(block.x)

@@ -18,7 +18,7 @@ from elmwood._blocks.rows import Block
 from elmwood._kernels.exact import least_alpha
 from elmwood._kernels.kernel import RADIAL, Kernel
 
-_SLOPES = np.float32(2) ** np.arange(0, 6, 0.5, "float32")
+_SLOPES = np.float32(2) ** np.arange(0, 6, 0.5, dtype=np.float32)
 _CACHED_CELLS = 2**16
 _FEW_ROWS = 1024
 # So wide a kernel is far from its floor, and its logarithm gives the distances.
