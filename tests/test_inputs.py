@@ -49,6 +49,9 @@ def test_numbered_columns_are_matched_by_their_numbers():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=[1, 2, 2020])
     model = ELMRegressor(20, random_state=0).fit(frame, frame[1])
     np.testing.assert_allclose(model.predict(frame[[2020, 1, 2]]), model.predict(frame))
+    plain = pd.DataFrame(frame.to_numpy())
+    with pytest.raises(ValueError, match="another order"):
+        ELMRegressor(20).fit(plain, plain[1]).predict(plain[[2, 0, 1]])
     with pytest.raises(ValueError, match="could be a position or a name"):
         ELMRegressor(constraints=[Monotonic(1)]).fit(frame, frame[1])
 

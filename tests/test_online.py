@@ -260,3 +260,17 @@ def test_copies_that_fit_merged_are_forgotten_one_by_one(n_nodes):
     x, y = np.tile(X[:100], (2, 1)), np.tile(Y[:100], 2)
     model = ELMRegressor(n_nodes, alpha=0.1, random_state=0).fit(x, y).forget(x[:150], y[:150])
     assert_same(model, batch_like(model, x[150:], y[150:]))
+
+
+@pytest.mark.parametrize("size", [3, 150])
+def test_more_passes_over_the_same_rows_do_not_weaken_the_chosen_ridge(size):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(650, 4))
+    y = x[:, 0] * x[:, 1] + x[:, 2] + rng.normal(0, 0.5, 650)
+    once, thrice = (
+        streamed(
+            ELMRegressor(200, random_state=0), np.tile(x[:150], (k, 1)), np.tile(y[:150], k), size
+        )
+        for k in (1, 3)
+    )
+    assert thrice.score(x[150:], y[150:]) > once.score(x[150:], y[150:]) - 0.07

@@ -68,9 +68,13 @@ def originals(block: Block) -> tuple[Array, Array]:
     Copies must be held out together, or memorising would pass for learning. But where nearly
     all rows are copies, new rows will be copies too.
     """
-    keys, each = row_keys(block, np.random.default_rng(0)), np.arange(len(block))
+    return originals_by(row_keys(block, np.random.default_rng(0)))
+
+
+def originals_by(keys: Array) -> tuple[Array, Array]:
+    each = np.arange(len(keys))
     _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
-    is_mostly_copies = len(firsts) < max(len(block) / _MOST_COPIES, _LEAST_DISTINCT)
+    is_mostly_copies = len(firsts) < max(len(keys) / _MOST_COPIES, _LEAST_DISTINCT)
     return (each, each) if is_mostly_copies else (firsts, sets)
 
 

@@ -130,7 +130,7 @@ class OnlineELM(RunningELM):
                 )
             coding, theirs = joint_coding(self.targets_, other.targets_), other._sums()
             ours = in_coding(self._sums(), self.targets_, coding)
-            self.targets_ = coding
+            self.targets_, self.seen_ = coding, None
             self._settle(merged(ours, in_coding(theirs, other.targets_, coding)))
             self.opening_ = None
         return self
@@ -189,6 +189,7 @@ class OnlineELM(RunningELM):
         else:
             layer = self._drawn_layer(rows, n_nodes, rng)
         self.machine_, self.growth_, self.recent_ = Machine(layer, None, None), None, None
+        self._note_rows(table, y, weights, are_first=True)
         sums = self._sums_of(rows)
         if self.forgetting < 1:
             sums = replace(sums, count=(1 - self.forgetting ** len(y)) / (1 - self.forgetting))
@@ -222,6 +223,7 @@ class OnlineELM(RunningELM):
             sums, self.targets_ = in_coding(self._sums(), self.targets_, coding), coding
             self.recent_ = None
             self._settle(sums)
+        self._note_rows(table, y, weights, are_first=False)
         with serial_blas() if size * size >= _SERIAL_CELLS else nullcontext():
             if self._is_tracked(len(y)):
                 self._track(table, y, weights, count, fading)

@@ -14,12 +14,14 @@ from elmwood._inputs.table import Table
 from elmwood._inputs.targets import LabelSets
 from elmwood._nodes.layer import Layer, Machine
 from elmwood._online.scores import RecentScores
+from elmwood._online.seen import Seen
 from elmwood._online.sums import Sums
 from elmwood._online.tracker import Tracker
 from elmwood._readouts.calibration import calibrate, uncalibrated
+from elmwood._readouts.copies import MOST_ROWS_A_NODE
 from elmwood._readouts.primal import from_moments
 from elmwood._readouts.ridge import factor_of, moments_of
-from elmwood._readouts.solution import Solution
+from elmwood._readouts.solution import Ridge, Solution
 
 # Below this ridge, moments would lose digits that a batch fit keeps.
 _FACTOR_BELOW = 1e-5
@@ -29,10 +31,27 @@ _CALIBRATION_ROWS = 500
 class RunningELM(ELM):
     """The rows so far are in `tracker_` if there is one, and otherwise in `sums_`."""
 
-    _resumable: ClassVar[tuple[str, ...]] = (*ELM._resumable, "tracker_", "recent_")
+    _resumable: ClassVar[tuple[str, ...]] = (*ELM._resumable, "tracker_", "recent_", "seen_")
 
     tracker_: Tracker | None
     recent_: RecentScores | None
+    seen_: Seen | None
+
+    def _ridge(self) -> Ridge:
+        ridge, seen = super()._ridge(), getattr(self, "seen_", None)
+        return Ridge(ridge.alpha, ridge.fit_intercept, seen.n_distinct) if seen else ridge
+
+    def _note_rows(self, table: Table, y: Array, weights: Array | None, *, are_first: bool) -> None:
+        """Copies are counted from a stream's start, until its nodes cannot memorise its rows."""
+        seen = None if are_first else getattr(self, "seen_", None)
+        self.seen_ = None
+        if self.alpha != "auto" or not (are_first or seen):
+            return
+        if len(y) + (len(seen.keys) if seen else 0) <= MOST_ROWS_A_NODE * self.layer_.size:
+            x = self.encoder_.encode(table, slice(0, len(y)), "float64")
+            block = Block(x, self.targets_.encode(y))
+            block = block if weights is None else block[np.flatnonzero(weights)]
+            self.seen_ = seen.adding(block) if seen else Seen.of(block)
 
     def _is_tracked(self, n_rows: int) -> bool:
         """Whether a batch is so small that an update costs less than solving afresh."""

@@ -141,6 +141,9 @@ class Builder:
                 self._count(sum(shape))
                 matrix = sparse.csr_array(tuple(parts), shape=shape)
                 matrix.check_format()
+                # SciPy skips this for a matrix with no entries.
+                if (np.diff(matrix.indptr) < 0).any():
+                    raise ValueError("a sparse matrix's rows overlap")
                 return matrix
             case "bytes":
                 return bytes.fromhex(body)

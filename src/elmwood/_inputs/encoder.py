@@ -13,7 +13,7 @@ from elmwood._blocks.rows import Index
 from elmwood._inputs.categories import Category, learn_category
 from elmwood._inputs.cells import kind_of
 from elmwood._inputs.numbers import Numbers, fixed_sample, learn_numbers
-from elmwood._inputs.table import Table, as_table
+from elmwood._inputs.table import FrameTable, Table, as_table
 from elmwood._records import record
 
 _CATEGORY_SAMPLE = 2**18
@@ -84,6 +84,11 @@ class Encoder:
         table = as_table(data)
         if self.names and table.names:
             return table if table.names == self.names else self._by_name(table, table.names)
+        if isinstance(table, FrameTable) and _are_shuffled_positions(self.names or table.names):
+            raise ValueError(
+                "The columns are numbered, in another order than in training. Put them in that "
+                "order, and pass X.to_numpy() to match them by position."
+            )
         if table.n_columns != self.n_columns:
             raise ValueError(
                 f"X has {table.n_columns} features, but {owner} is expecting {self.n_columns} "
@@ -169,6 +174,13 @@ def for_training_again(
         return again if np.array_equal(again.for_prediction().means, known.means) else known
 
     return replace(encoder, categories=tuple(map(with_folds, encoder.categories)))
+
+
+def _are_shuffled_positions(names: tuple[str, ...] | None) -> bool:
+    if not names or not names[0].isdigit():
+        return False
+    positions = tuple(map(str, range(len(names))))
+    return names != positions and set(names) == set(positions)
 
 
 def _mixed_kind(table: Table, column: int, counted: Array | None) -> Any:

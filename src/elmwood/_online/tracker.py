@@ -61,7 +61,7 @@ class Spectrum:
         floor = max(floor, rank_cutoff(largest, sums.count, size, "float64") ** 2)
         squares, alpha = np.maximum(squares, 0), ridge.alpha
         if alpha is None:
-            alpha = _best_alpha(squares, right, total, sums.count - ridge.fit_intercept, floor)
+            alpha = _best_alpha(squares, right, total, ridge.free_rows(sums.count), floor)
         squares[squares + 10 * alpha <= floor] = np.inf
         squares = np.concatenate([[sums.weight if ridge.fit_intercept else np.inf], squares])
         right = np.vstack([np.zeros(right.shape[1]), right])

@@ -7,11 +7,11 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._blocks.rows import Block, Rows, sample_index
-from elmwood._blocks.samples import originals, row_keys
+from elmwood._blocks.samples import originals_by, row_keys
 from elmwood._readouts.solution import Solution, Unseen
 
 # Nodes cannot memorise more rows than this, and reading a large table again is dear.
-_MOST_ROWS_A_NODE, _MOST_CELLS = 16, 2**18
+MOST_ROWS_A_NODE, _MOST_CELLS = 16, 2**18
 _HARMLESS_SHARE = 1 / 8
 # Where equal inputs often have other targets, rows agree by chance and each is evidence.
 _MOST_DISSENT = 0.02
@@ -20,7 +20,7 @@ _MOST_DISSENT = 0.02
 def with_copies_merged(solve: Callable[[Rows], Solution], rows: Rows, n_nodes: int) -> Solution:
     """For a given ridge, merging changes no weight. It changes its choice, and left-out scores."""
     is_small = rows.n_rows * rows.input_cells <= _MOST_CELLS and rows.parts is None
-    if not is_small or rows.n_rows > _MOST_ROWS_A_NODE * n_nodes:
+    if not is_small or rows.n_rows > MOST_ROWS_A_NODE * n_nodes:
         return solve(rows)
     block = rows.sample(rows.n_rows, np.random.default_rng(0))
     if (copies := many_copies(block)) is None:
@@ -44,8 +44,18 @@ def with_copies_merged(solve: Callable[[Rows], Solution], rows: Rows, n_nodes: i
 
 def many_copies(block: Block) -> tuple[Array, Array] | None:
     """The first of each set of copies and each row's set, if there are enough to mislead."""
-    firsts, sets = originals(block)
-    if len(firsts) >= (1 - _HARMLESS_SHARE) * len(block):
+    return sets_of_copies(keys_of(block))
+
+
+def keys_of(block: Block) -> Array:
+    """For each row, a key of the whole and a key of its inputs."""
+    parts = block, Block(block.x, block.t[:, :0])
+    return np.column_stack([row_keys(part, np.random.default_rng(0)) for part in parts])
+
+
+def sets_of_copies(keys: Array) -> tuple[Array, Array] | None:
+    firsts, sets = originals_by(keys[:, 0])
+    if len(firsts) >= (1 - _HARMLESS_SHARE) * len(keys):
         return None
-    inputs = row_keys(Block(block.x, block.t[:, :0]), np.random.default_rng(0))
-    return None if len(np.unique(inputs)) < (1 - _MOST_DISSENT) * len(firsts) else (firsts, sets)
+    n_inputs = len(np.unique(keys[:, 1]))
+    return None if n_inputs < (1 - _MOST_DISSENT) * len(firsts) else (firsts, sets)

@@ -24,7 +24,7 @@ def from_moments(moments: Moments, rows: Rows, layer: Layer, ridge: Ridge) -> So
     gram, right, totals = whole[:size, :size], whole[:size, size:], whole.diagonal()[size:].real
     alpha = ridge.alpha
     if alpha is None:
-        errors = gram_errors(gram, right, float(totals.sum()), moments.count - ridge.fit_intercept)
+        errors = gram_errors(gram, right, float(totals.sum()), ridge.free_rows(moments.count))
         low, high = smallest_shift(gram, moments.rounding), float(gram.diagonal().real.sum())
         alpha, wants_less = best_alpha(errors, low, 10 * high)
         if wants_less:
@@ -58,10 +58,10 @@ def from_factor(factor: Factor, rows: Rows, layer: Layer, ridge: Ridge) -> Solut
     if alpha is None:
         outside = _energy(root[:, size:] - left @ inside)
         squares, energies = to_host(values) ** 2, to_host(squared_norms(inside))
+        n_rows = ridge.free_rows(factor.count)
 
         def error_of(alpha: float) -> float:
             lost = alpha / (squares + alpha)
-            n_rows = factor.count - ridge.fit_intercept
             return generalised_error(outside + lost**2 @ energies, n_rows, (1 - lost).sum())
 
         alpha, _ = best_alpha(error_of, cutoff**2, 10 * squares.sum())

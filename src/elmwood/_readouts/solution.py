@@ -12,10 +12,18 @@ from elmwood._blocks.rows import Block
 
 @dataclass(frozen=True)
 class Ridge:
-    """Minimise Σ w ‖h β + intercept - t‖² + alpha ‖β‖². An `alpha` of None is to be chosen."""
+    """Minimise Σ w ‖h β + intercept - t‖² + alpha ‖β‖². An `alpha` of None is to be chosen.
+
+    If some rows may be copies, `n_distinct()` counts the different ones.
+    """
 
     alpha: float | None
     fit_intercept: bool = True
+    n_distinct: Callable[[], int] | None = None
+
+    def free_rows(self, count: float) -> float:
+        """How many of `count` rows are evidence for the choice of alpha."""
+        return min(count, self.n_distinct() if self.n_distinct else count) - self.fit_intercept
 
 
 @dataclass(frozen=True, eq=False)

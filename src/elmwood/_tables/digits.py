@@ -13,17 +13,24 @@ _IDENTIFIER = re.compile(
     r"|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)"
 )
 # These match a name's `_words`.
-_POSTCODE = re.compile(r"(.* )?(zip|zip ?code|post(al)? ?code|plz|postleitzahl|code postal)( 5)?")
-_CODE = re.compile(r"(?!.*\b(of|per|has|is) )(.* )?(id|code)")
+# An amount may be about a code, as in "orders by zip".
+_NOT_ABOUT = r"(?!.*\b(of|per|has|is|lines|by|\w+ (?<!ship )(?<!bill )(to|in|from)) )"
+_POSTCODE = re.compile(
+    _NOT_ABOUT + r"(.* )?(zip|zip ?code|post(al)? ?code|plz|postleitzahl|code postal)( 5)?"
+)
+_CODE = re.compile(_NOT_ABOUT + r"(.* )?(id|code)")
 _DATE = re.compile(
-    r"(?!.*\b(to date|per|days)\b)"
+    r"(?!.*\b(to date|per|days|foreign|valued|priced|(at|on) \w+)\b)"
     r"((.* )?(\w*datum|(birth|start|end|due)?date|fecha|dob|birthday|born)( .*)?|day|.+ed (on|at))"
 )
 _BIRTH = re.compile(r"birth|\bdob\b|\bborn\b|geburt|naissance|nacimiento")
 _MEASURE = re.compile(
     r"(.* )?(\w*time|hhmm|hour|day|doy|year|age|amount|amt|price|cost|total|sum|balance|salary"
-    r"|income|count|qty|quantity|score|weight|height|value|direction|heading)s?( .*)?"
+    r"|income|count|qty|quantity|score|weight|height|value|direction|heading|distance|odometer"
+    r"|mileage|revenue|wage|duration|pressure|depth|speed|temp|temperature|length|width|size"
+    r"|population|volume|rate)s?( .*)?"
 )
+_AMOUNT_LAST = re.compile(r".* (amount|price|cost|total|balance|count|height|value|score)s?")
 _LEADING_ZERO = r"^0\d{2,}$"
 _PHONE_DIGITS = 8
 
@@ -40,11 +47,14 @@ def is_telling(name: str) -> bool:
 
 
 def names_postcodes(name: str) -> bool:
-    return bool(_POSTCODE.fullmatch(_words(name)))
+    words = _words(name)
+    return bool(_POSTCODE.fullmatch(words)) and not _MEASURE.fullmatch(words)
 
 
 def names_dates(name: str) -> bool:
-    return bool(_DATE.fullmatch(_words(name)))
+    """Not "datum height", but "value date"."""
+    words = _words(name)
+    return bool(_DATE.fullmatch(words)) and not _AMOUNT_LAST.fullmatch(words)
 
 
 def names_births(name: str) -> bool:
@@ -77,7 +87,7 @@ def has_leading_zeros(cells: pa.ChunkedArray) -> bool:
 def code_remark(name: str, values: pa.ChunkedArray, text: Text | None) -> str:
     """Why a column of numbers holds codes, or "". `text` is its spelling, if that can tell."""
     words = _words(name)
-    if _POSTCODE.fullmatch(words) or _CODE.fullmatch(words):
+    if names_postcodes(name) or (_CODE.fullmatch(words) and not _POSTCODE.fullmatch(words)):
         reason = "by its name"
     elif text is not None and not _MEASURE.fullmatch(words) and _is_padded(text):
         reason = "by their leading zeros"

@@ -113,7 +113,8 @@ def _words_column(name: str, text: Text, remark: str) -> Column:
     _, counts = text.tally()
     # The share of cells seen once estimates how often a new row would hold an unknown value.
     if len(counts) >= 10 and 2 * np.sum(counts == 1) > counts.sum():
-        return Column(name, "ignored", "mostly unique: an identifier or free text")
+        reason = f"mostly unique {remark}" if remark.startswith("codes") else None
+        return Column(name, "ignored", reason or "mostly unique: an identifier or free text")
     column = learn_categories(name, text, exact=False)
     return replace(column, remark="; ".join(filter(None, [remark, column.remark])))
 
