@@ -5,6 +5,7 @@ number modulo five, and its amount is a smooth function of the hidden position.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,7 @@ def frame(hidden, groups, rng):
 FORMS = {"narrow": narrow, "wide": wide, "sparse": words, "frame": frame}
 
 
+@cache
 def sample(form, n_rows, seed=0):
     centres = np.random.default_rng(1).normal(0, 2, (GROUPS, HIDDEN))
     rng = np.random.default_rng([seed, n_rows])

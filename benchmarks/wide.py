@@ -129,9 +129,11 @@ def run(options):
             name == part if part in PAIRS else part in name for part in options.only or [""]
         ):
             continue
+        if not (forms := [form for form in pair.forms if form in (options.forms or pair.forms)]):
+            continue
         print(f"\n### `{name}`, beside {pair.peer_name}")
         print_header("form", "rows", "score", "peer's", *STEPS)
-        for form in (form for form in pair.forms if form in (options.forms or pair.forms)):
+        for form in forms:
             test = made_up.sample(form, SCORED_ROWS, seed=1)
             for n_rows in options.rows:
                 ours, theirs = compared(pair, form, made_up.sample(form, n_rows), test)
