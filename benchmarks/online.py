@@ -3,7 +3,9 @@
 import time
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.datasets import make_friedman1
+from threadpoolctl import threadpool_limits
 
 from benchmarks.data import load, names
 from benchmarks.defaults import elm
@@ -37,7 +39,11 @@ def rate(options):
             pyoselm.OSELMRegressor(size, "tanh", use_woodbury=True, random_state=0),
             skelm.ELMRegressor(alpha=0.1, n_neurons=size, random_state=0),
         ]
-        print_row(size, *(rows_a_second(model, x, y, 1 + size / 500) for model in models))
+        rates = []
+        for n_threads in (None, 1):
+            with threadpool_limits(n_threads):
+                rates.append([rows_a_second(clone(m), x, y, 0.5 + size / 1000) for m in models])
+        print_row(size, *np.max(rates, axis=0))
 
 
 def drift(options):

@@ -9,6 +9,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import skl2onnx
+from threadpoolctl import threadpool_limits
 
 import elmwood
 from benchmarks import made_up
@@ -77,13 +78,14 @@ def time_of_learning(model, x, y):
     return (time.perf_counter() - start) / 10
 
 
-def apart(steps, limits):
+def apart(steps, limits, n_threads=None):
     """Run the steps in a child, so that one which passes its limit can be stopped."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def work():
-        for step in steps:
-            sender.send(step)
+        with threadpool_limits(n_threads):
+            for step in steps:
+                sender.send(step)
 
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
@@ -111,9 +113,20 @@ def compared(pair, form, train, test):
             for step in ("fit", "predict all")
             if isinstance(ours.get(step), float)
         }
-        theirs = apart(used(pair, False, train, test, folder), limits)
+        # On small products, a second thread can cost a peer several times its time.
+        is_small = len(train) <= (10**4 if "MLP" in pair.peer_name else 10**3)
+        tried = (None, 1) if is_small else (None,)
+        runs = [apart(used(pair, False, train, test, folder), limits, n) for n in tried]
     if pair.learner and "nodes" in ours and form != "frame":
-        theirs |= apart(learnt(pair.learner(ours["nodes"]), *pair.task(test)), {})
+        for n in (None, 1):
+            runs.append(apart(learnt(pair.learner(ours["nodes"]), *pair.task(test)), {}, n))
+    theirs = {}
+    for step, value in (item for run in runs for item in run.items()):
+        known = theirs.get(step)
+        if not isinstance(known, float) or (
+            isinstance(value, float) and value < known and step in STEPS
+        ):
+            theirs[step] = value
     return ours, theirs
 
 

@@ -110,7 +110,7 @@ class ELM(WithNodes, WithReadout):
         is_squared = task == "values" or not is_kept
         most_nodes = None if self.n_nodes == "auto" else self.n_nodes
         drawing = nodes, self.init, self.weight_scale
-        return Plan(task, is_squared, self.effort, most_nodes, *drawing, is_kept)
+        return Plan(task, is_squared, self.effort, most_nodes, *drawing, is_kept, is_kept)
 
     def _adopt(
         self,

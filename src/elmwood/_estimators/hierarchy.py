@@ -140,7 +140,7 @@ class Hierarchical(Supervised):
         nodes = () if self.node == "auto" else (self.node,)
         task = self.targets_.task
         is_squared = task == "values" or solve.ridge.alpha is not None
-        plan = Plan(task, is_squared, 1.0, None, nodes, "auto", 1.0)
+        plan = Plan(task, is_squared, 1.0, None, nodes, "auto", 1.0, solve.ridge.alpha is None)
         sparsity = self.sparsity if self.autoencoder == "sparse" else None
         coding = Coding(nodes[0] if nodes else "tanh", sparsity)
         return Stack(sizes, coding, self.direct_links, self.subnetwork_size, plan).fit(rows, solve)

@@ -42,6 +42,7 @@ class Plan:
     """`most_nodes` is the user's limit, if any. Without `nodes`, the usual families compete.
 
     With `keeps_readout`, the readout that the nodes grow with is the one that will be used.
+    With `keeps_sums`, the sums of all the rows are wanted too.
     """
 
     task: Task
@@ -51,7 +52,8 @@ class Plan:
     nodes: tuple[Node, ...]
     init: str
     weight_scale: float
-    keeps_readout: bool = False
+    keeps_readout: bool
+    keeps_sums: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,8 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
             broad = broad_model(warped, folds, best.scores, loss, rng)
         if rows.n_rows > most_rows and (nodes := models[0].nodes()):
             layer, places = joined(nodes, warp)
-            # A kept readout needs these sums anyway, and they spare a squared loss its passes.
-            if plan.keeps_readout and plan.is_squared and n_folds == 1 and broad is None:
+            # Sums that are wanted anyway spare a squared loss its passes.
+            if plan.keeps_sums and plan.is_squared and n_folds == 1 and broad is None:
                 sums = sums_for_later(rows.in_dtype("float32"), layer)
             if sums is None or not models[0].solve(sums, places):
                 models[0].refit(rows, warp, columns, excess)
