@@ -19,12 +19,12 @@ if sys.argv[1:2] == ["--oldest"]:
     declared = project["dependencies"] + project["optional-dependencies"]["all"]
     # Old libraries use what their own dependencies have since deprecated.
     lenient = ["-W", "ignore::DeprecationWarning"]
-    # Without SciPy's array API switch, later scikit-learn skips this check, and 1.6 fails it.
-    chosen = ["-k", "not check_array_api_input"]
+    # scikit-learn 1.6 cannot import its estimator checks without this.
+    os.environ["SCIPY_ARRAY_API"] = "1"
     home = ROOT / ".venv-oldest"
     steps = [
         [*INSTALL, *(least.replace(">=", "==") for least in declared)],
-        [*TEST, *lenient, *chosen, *sys.argv[2:]],
+        [*TEST, *lenient, *sys.argv[2:]],
     ]
 else:
     home = ROOT / ".venv"

@@ -233,7 +233,8 @@ def test_the_smallest_tables(path, shape):
     "function",
     [
         np.sin,
-        expit,
+        # Under SCIPY_ARRAY_API, some releases of SciPy wrap it in a function of their own.
+        *[expit] * isinstance(expit, np.ufunc),
         lambda z: np.where(z > 0, z, np.expm1(np.minimum(z, 0))),
         lambda z: np.logaddexp(0, z) + np.clip(z, -1, 1) ** 3 + np.arcsinh(z),
     ],

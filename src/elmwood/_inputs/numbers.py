@@ -107,7 +107,7 @@ def learn_numbers(
     if scaling == "none":
         zeros = np.zeros(len(columns))
         return Numbers(columns, zeros, zeros + 1, np.flatnonzero(has_marks))
-    centre, scale = _centre_and_scale(sample, has_gaps.any())
+    centre, scale = _centre_and_scale(sample, bool(has_gaps.any()))
     # A column that is constant in the sample may still vary in a few other rows.
     unsure = np.flatnonzero((scale == 0) | (scaling == "range"))
     if len(unsure):

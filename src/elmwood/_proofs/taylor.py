@@ -49,7 +49,7 @@ def can_expand(layer: Layer) -> bool:
 def derivatives(layer: Layer, features: tuple[int, ...], x: Array) -> Array:
     """Each node's derivative in these features, at each row."""
     orders = np.bincount(features, minlength=x.shape[1]) if features else np.zeros(x.shape[1], int)
-    return np.hstack([_Nodes(group, x, orders.sum()).derivative(orders) for group in layer.groups])
+    return np.hstack([_Nodes(group, x, len(features)).derivative(orders) for group in layer.groups])
 
 
 def search(machine: Machine, side: Side, most_cells: int) -> Search:

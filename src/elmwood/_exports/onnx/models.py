@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from elmwood._arrays.backend import Array
 from elmwood._exports.onnx.graph import softmax
@@ -94,7 +93,7 @@ def _network_classes(model: Any, x: Any) -> Outputs:
     scores = network_scores(model.features_, model.network_, x).astype(np.float64)
     are_sets = isinstance(model.targets_, LabelSets)
     if model.calibration_ is None:
-        probabilities = expit(scores) if are_sets else softmax(scores)
+        probabilities = (1 + np.tanh(scores / 2)) / 2 if are_sets else softmax(scores)
     else:
         probabilities = traced(model.calibration_, scores)
     return _classes(model, probabilities if are_sets else scores, probabilities)
