@@ -74,7 +74,7 @@ FORMS = {
     "crlf": saved(lineterminator="\r\n"),
     "cr": saved(lineterminator="\r"),
     "no last line end": saved().rstrip(),
-    "trailing separator": saved(lineterminator=",\n"),
+    "trailing separator": saved().replace("\n", ",\n"),
     "bom": saved().encode("utf-8-sig"),
     "utf-16": saved(delimiter="\t").encode("utf-16"),
     "utf-16 without bom": saved().encode("utf-16-le"),
