@@ -45,6 +45,8 @@ def client():
     )
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
+        # Closing can hang while a killed worker is starting again.
+        client.wait_for_workers(2, timeout=60)
 
 
 @pytest.fixture
@@ -53,6 +55,8 @@ def on_cluster(client):
 
     with dask.config.set(scheduler=client):
         yield client
+        # Closing can hang while a killed worker is starting again.
+        client.wait_for_workers(2, timeout=60)
 
 
 def batches(*arrays):
