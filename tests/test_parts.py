@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import tracemalloc
 from itertools import pairwise
 from types import SimpleNamespace
@@ -45,8 +47,6 @@ def client():
     )
     with cluster, Client(cluster, set_as_default=False) as client:
         yield client
-        # Closing can hang while a killed worker is starting again.
-        client.wait_for_workers(2, timeout=60)
 
 
 @pytest.fixture
@@ -55,8 +55,6 @@ def on_cluster(client):
 
     with dask.config.set(scheduler=client):
         yield client
-        # Closing can hang while a killed worker is starting again.
-        client.wait_for_workers(2, timeout=60)
 
 
 def batches(*arrays):
@@ -189,7 +187,28 @@ def test_the_command_line_trains_on_a_scheduler(client, tmp_path, monkeypatch, c
     assert sum(after.values()) > sum(before.values()) + 9
 
 
-def test_a_killed_worker_changes_nothing(on_cluster, tmp_path):
+@pytest.fixture
+def with_lone_workers():
+    """Workers with no nanny, since some versions of Dask hang on closing after a restart."""
+    import dask
+
+    cluster = LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+    command += ["--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1"]
+    with cluster, Client(cluster, set_as_default=False) as client:
+        workers = [subprocess.Popen(command) for _ in range(2)]
+        try:
+            client.wait_for_workers(2, timeout=120)
+            with dask.config.set(scheduler=client):
+                yield
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+@pytest.mark.usefixtures("with_lone_workers")
+def test_a_killed_worker_changes_nothing(tmp_path):
     def dies_once(z, marker=tmp_path / "died", home=os.getpid()):  # noqa: B008
         if os.getpid() != home and not marker.exists():
             marker.touch()
