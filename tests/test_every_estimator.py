@@ -51,7 +51,7 @@ def manual(name):
 def test_each_parameter_is_checked_and_documented_with_its_choices(name):
     text = manual(name)
     for parameter in made(name).get_params():
-        assert re.search(rf"^ +(\w+, )*{parameter}(, \w+)* :", text, re.MULTILINE), parameter
+        assert re.search(rf"^ *(\w+, )*{parameter}(, \w+)* :", text, re.MULTILINE), parameter
         model = made(name).set_params(**{parameter: "?"})
         with pytest.raises(ValueError, match=rf"^{parameter} must be .*, not '\?'\.$") as error:
             model.fit(X, targets(model))

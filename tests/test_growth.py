@@ -83,7 +83,7 @@ def test_the_log_loss_readout_is_logistic_regression(team, rng):
     readout.add(hidden, np.zeros(4, "f4"), np.arange(4), pulls, np.array([0, 1, 1, 1, 1.0]))
     for _ in range(4):
         readout.improve(readout.basis(rng), 5)
-    oracle = LogisticRegression(C=1, tol=1e-8).fit(hidden.T, y)
+    oracle = LogisticRegression(tol=1e-8).fit(hidden.T, y)
     np.testing.assert_allclose(readout.expected.T, oracle.predict_proba(hidden.T), atol=0.02)
 
 

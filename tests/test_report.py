@@ -82,7 +82,9 @@ def test_the_figures_for_classes_are_scikit_learn_s(table, capsys):
     printed, (outcome,) = json.loads(capsys.readouterr().out), model.findings_.outcomes
     matrix = metrics.confusion_matrix(test["high"], model.predict(test))
     np.testing.assert_array_equal(outcome.errors.counts, matrix)
-    curve = calibration_curve(test["high"] == "yes", model.predict_proba(test)[:, 1], n_bins=10)
+    curve = calibration_curve(
+        test["high"] == "yes", model.predict_proba(test)[:, 1], n_bins=10, strategy="uniform"
+    )
     groups = outcome.reliability
     np.testing.assert_allclose([groups.observed, groups.promised], curve, atol=1e-6)
     trial = stats.binomtest(round(groups.observed[1] * groups.counts[1]), int(groups.counts[1]))

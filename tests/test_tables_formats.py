@@ -107,7 +107,7 @@ FILES = {
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     def loaded_here(data, wanted):
-        return loadmat(io.BytesIO(data), variable_names=wanted)
+        return loadmat(io.BytesIO(data), variable_names=wanted, spmatrix=False)
 
     # A process for each sound MATLAB file would double these tests' time.
     monkeypatch.setattr(matrices, "_loaded", loaded_here)

@@ -30,7 +30,7 @@ _LOADER = """
 import io, json, pickle, sys
 from scipy.io import loadmat
 wanted, file = json.loads(sys.stdin.buffer.readline()), io.BytesIO(sys.stdin.buffer.read())
-pickle.dump(loadmat(file, variable_names=wanted), sys.stdout.buffer, protocol=5)
+pickle.dump(loadmat(file, variable_names=wanted, spmatrix=False), sys.stdout.buffer, protocol=5)
 """
 
 
