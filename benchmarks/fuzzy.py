@@ -78,7 +78,7 @@ def solvers(options):
     for settings in ({}, PAPER):
         model = NeuroFuzzyClassifier(3, **settings, max_iter=0, random_state=0)
         optimisers.compare(
-            (table.name, optimisers.problem_of(model, "elmwood._fuzzy.training", table))
+            (table.name, optimisers.problem_of(model, "elmwood._methods.fuzzy.training", table))
             for table in tables(options)
         )
 

@@ -76,7 +76,7 @@ def measured(options, fit, n_rows=None):
 
 
 def tests(options):
-    path = Path(__file__).parent.parent / "tests" / "test_gpu.py"
+    path = Path(__file__).parent.parent / "tests" / "arrays" / "test_gpu.py"
     subprocess.run([sys.executable, "-m", "pytest", "-q", path], check=True)
 
 

@@ -16,12 +16,12 @@ from sklearn.linear_model import (
 import elmwood
 from benchmarks import data, harness
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
-from elmwood._blocks.sums import copy_inputs
-from elmwood._norms.misfit import Summed
-from elmwood._norms.newton import Limits, minimise
-from elmwood._norms.norms import Sparse
-from elmwood._readouts.ridge import moments_of
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.blocks.sums import copy_inputs
+from elmwood._solvers.norms.misfit import Summed
+from elmwood._solvers.norms.newton import Limits, minimise
+from elmwood._solvers.norms.norms import Sparse
+from elmwood._solvers.ridge.ridge import moments_of
 
 TABLES = ["concrete", "abalone", "california_housing"]
 # Objectives within this share of each other are equal.

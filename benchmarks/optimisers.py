@@ -9,7 +9,7 @@ import numpy as np
 import elmwood
 from benchmarks import data, harness
 from elmwood._arrays.threads import serial_blas
-from elmwood._descent import Status, minimize
+from elmwood._solvers.descent import Status, minimize
 
 ITERATIONS = 100
 MOST_PASSES = 400
@@ -105,7 +105,7 @@ def network_problems(options):
         table = data.load(options, name)
         kind = elmwood.NetworkClassifier if table.is_classification else elmwood.NetworkRegressor
         model = kind(alpha=1.0, max_iter=0, random_state=0)
-        yield name, problem_of(model, "elmwood._network.training", table)
+        yield name, problem_of(model, "elmwood._methods.network.training", table)
 
 
 def fuzzy_problems(options):
@@ -113,7 +113,7 @@ def fuzzy_problems(options):
         table = data.load(options, name)
         if table.is_classification:
             model = elmwood.NeuroFuzzyClassifier(3, init="clusters", max_iter=1, random_state=0)
-            yield name, problem_of(model, "elmwood._fuzzy.training", table)
+            yield name, problem_of(model, "elmwood._methods.fuzzy.training", table)
 
 
 def network(options):

@@ -8,7 +8,7 @@ from pathlib import Path
 import elmwood
 from benchmarks.data import load, names
 from benchmarks.harness import best_time, print_header, print_row
-from elmwood._report.measure import dependence
+from elmwood._inspect.report.measure import dependence
 
 _MODELS = {"concrete": "elm", "adult": "elm", "satimage": "fuzzy", "dna": "network"}
 

@@ -16,8 +16,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def layers():
     """Each module's height, from the table in the architecture page."""
     text = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (`_.*?) \|", text, re.MULTILINE)
-    return {name: -i for i, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
+    rows = re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
+    return {name: -i for i, row in enumerate(rows) for name in re.findall(r"`([\w.]+)`", row)}
 
 
 def imports(path):
@@ -30,14 +30,18 @@ def imports(path):
 
 def test_imports_point_down():
     heights = layers()
+
+    def layer(names):
+        return next((n for n in (".".join(names[:2]), *names[:1]) if n in heights), None)
+
     for path in set(SOURCE.rglob("*.py")) - set(SOURCE.glob("__*.py")):
-        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        own = layer(path.relative_to(SOURCE).with_suffix("").parts)
+        assert own or path.name == "__init__.py", path
         for package, *inner in imports(path):
-            if package == "elmwood" and inner and inner[0] in heights and inner[0] != own:
-                assert heights[inner[0]] < heights[own], (path, inner)
+            if package == "elmwood" and layer(inner) not in (own, None):
+                assert heights[layer(inner)] < heights[own], (path, inner)
             assert package != "torch" or own == "_arrays", path
             assert package != "sklearn" or not any(part.startswith("_") for part in inner), path
-        assert own in heights
 
 
 def run(code):

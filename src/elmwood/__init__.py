@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from elmwood import constraints as constraints
     from elmwood import optimize as optimize
     from elmwood import plots as plots
+    from elmwood._data.readers.public import read_table as read_table
     from elmwood._estimators.autoencoder import ELMAutoencoder as ELMAutoencoder
     from elmwood._estimators.clustering import ELMClustering as ELMClustering
     from elmwood._estimators.complex import ComplexELMRegressor as ComplexELMRegressor
@@ -27,11 +28,10 @@ if TYPE_CHECKING:
     from elmwood._estimators.semi_supervised import (
         SemiSupervisedELMClassifier as SemiSupervisedELMClassifier,
     )
-    from elmwood._exports.public import export as export
-    from elmwood._files.model import load as load
-    from elmwood._files.model import save as save
+    from elmwood._io.exports.public import export as export
+    from elmwood._io.model_file.model import load as load
+    from elmwood._io.model_file.model import save as save
     from elmwood._scan import scan as scan
-    from elmwood._tables.public import read_table as read_table
 
 __version__ = "0.1.0.dev0"
 
@@ -51,10 +51,10 @@ _HOMES = {
     "NetworkRegressor": "_estimators.network",
     "NeuroFuzzyClassifier": "_estimators.fuzzy",
     "SemiSupervisedELMClassifier": "_estimators.semi_supervised",
-    "export": "_exports.public",
-    "load": "_files.model",
-    "read_table": "_tables.public",
-    "save": "_files.model",
+    "export": "_io.exports.public",
+    "load": "_io.model_file.model",
+    "read_table": "_data.readers.public",
+    "save": "_io.model_file.model",
     "scan": "_scan",
 }
 _MODULES = (

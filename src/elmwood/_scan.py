@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from elmwood._files.checkpoint import Checkpoint
-from elmwood._parts.files import Files
-from elmwood._parts.source import Batches, Source
-from elmwood._tables.files import files_in
-from elmwood._tables.options import Layout, Roles
-from elmwood._tables.public import Columns, listed
+from elmwood._data.readers.files import files_in
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._data.readers.public import Columns, listed
+from elmwood._data.sources.files import Files
+from elmwood._data.sources.source import Batches, Source
+from elmwood._io.model_file.checkpoint import Checkpoint
 
 _Path = str | os.PathLike[str]
 

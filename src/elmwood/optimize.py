@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import OptimizeResult, OptimizeWarning, approx_fprime
 
-from elmwood._descent import Callback, Vector, minimize
+from elmwood._solvers.descent import Callback, Vector, minimize
 
 __all__ = ["scg", "sscg"]
 

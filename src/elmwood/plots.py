@@ -3,9 +3,9 @@
 They need Matplotlib, which the `all` extra installs.
 """
 
-from elmwood._plots.curves import score_against_alpha, score_against_nodes, training_curve
-from elmwood._plots.effects import feature_effect
-from elmwood._plots.fuzzy import memberships, rule_firing
+from elmwood._inspect.plots.curves import score_against_alpha, score_against_nodes, training_curve
+from elmwood._inspect.plots.effects import feature_effect
+from elmwood._inspect.plots.fuzzy import memberships, rule_firing
 
 __all__ = [
     "feature_effect",

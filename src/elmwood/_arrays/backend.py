@@ -1,10 +1,12 @@
+# mypy: disable-error-code="arg-type, attr-defined, no-any-return, union-attr"
 """A device and a precision, and moving arrays onto them."""
 
 import copy
 import dataclasses
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, cast
 
 import array_api_compat
 import numpy as np
@@ -13,13 +15,26 @@ from scipy import sparse
 from elmwood._arrays.cuda import uploaded
 from elmwood._extras import require
 
-type Array = Any
-"""A NumPy array or a PyTorch tensor. Encoded inputs may also be a SciPy CSR array."""
+type Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
+"""A NumPy array, or a PyTorch tensor, which shares the array API with it.
+
+Encoded inputs may also be a SciPy CSR array.
+"""
 
 
-def namespace(array: Array) -> Any:
+class Namespace(Protocol):
+    """NumPy, or PyTorch under the array API's names."""
+
+    float32: Any
+    float64: Any
+    linalg: Any
+
+    def __getattr__(self, name: str) -> Callable[..., Array]: ...
+
+
+def namespace(array: Array) -> Namespace:
     """The array API namespace of `array`. NumPy 2 is its own, and is looked up fastest."""
-    return array_api_compat.array_namespace(array) if is_tensor(array) else np
+    return cast(Namespace, array_api_compat.array_namespace(array) if is_tensor(array) else np)
 
 
 def is_tensor(array: object) -> bool:
@@ -105,7 +120,7 @@ class Backend:
             moved = dataclasses.replace(tree, **fields)
         elif isinstance(tree, np.ndarray) or is_tensor(tree) or sparse.issparse(tree):
             moved = self._put_array(tree)
-        return moved  # type: ignore[no-any-return]
+        return moved
 
     def _put_array(self, array: Array) -> Array:
         if self.is_numpy:

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="attr-defined"
 """Functions that overwrite their argument, by the fastest means for its device and size."""
 
 from typing import Any

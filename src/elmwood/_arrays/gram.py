@@ -1,3 +1,4 @@
+# mypy: disable-error-code="assignment, attr-defined"
 """Σ rowsᴴ rows over blocks of rows, which is most of the work of a large fit."""
 
 import numpy as np

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="attr-defined, no-any-return"
 """The linear algebra that the array API standard lacks or runs slowly."""
 
 from typing import Any

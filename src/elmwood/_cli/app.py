@@ -19,7 +19,7 @@ from elmwood._cli.options import (
     column_option,
     command,
 )
-from elmwood._tables.options import Layout, Roles
+from elmwood._data.readers.options import Layout, Roles
 
 app = typer.Typer(
     add_completion=False,

@@ -22,9 +22,9 @@ from elmwood._cli.scoring import Matrix, metric_for
 from elmwood._cli.summary import facts, remark, show
 from elmwood._cli.terminal import Status, explain, note, working
 from elmwood._cli.validation import FOLDS, Folds, averaged, deviation, held_out, make_folds
-from elmwood._tables.account import aligned, figure
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.options import Layout, Roles
+from elmwood._data.readers.account import aligned, figure
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.options import Layout, Roles
 
 _MOST_LEVELS = 255  # of a category, in scikit-learn's boosting
 _MOST_KERNEL_ROWS = 10_000  # its time grows as their cube

@@ -6,8 +6,8 @@ import elmwood
 from elmwood._cli.output import check_output
 from elmwood._cli.saved import data_for
 from elmwood._cli.terminal import say, working
-from elmwood._exports.public import format_of, write_export
-from elmwood._tables.options import Layout, Roles
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._io.exports.public import format_of, write_export
 
 
 def export(path: str, output: str, source: str | None, layout: Layout) -> None:

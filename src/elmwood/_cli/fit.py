@@ -19,14 +19,14 @@ from elmwood._cli.scoring import Matrix, guess_of, metric_for, score, scores, tr
 from elmwood._cli.summary import describe_score, facts, remark, show
 from elmwood._cli.terminal import Status, note, working
 from elmwood._cli.validation import FOLDS, Trial, averaged, fingerprints, held_out, make_folds
-from elmwood._inputs.queries import Queries, Tally
-from elmwood._tables.account import describe_columns, describe_file
-from elmwood._tables.again import read_again
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.fitted import adopt, reading_of
-from elmwood._tables.options import Layout, Roles
-from elmwood._tables.training import read_training
-from elmwood._tables.wide import Inputs, stacked
+from elmwood._data.encoding.queries import Queries, Tally
+from elmwood._data.readers.account import describe_columns, describe_file
+from elmwood._data.readers.again import read_again
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.fitted import adopt, reading_of
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._data.readers.training import read_training
+from elmwood._data.readers.wide import Inputs, stacked
 
 # From here on, one held-out fifth is enough rows for a steady score.
 ROWS_FOR_ONE_FOLD = 5000

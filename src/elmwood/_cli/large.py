@@ -18,14 +18,14 @@ from elmwood._cli.scoring import Guess, Matrix, guess_of, scores, trivial
 from elmwood._cli.summary import remark
 from elmwood._cli.terminal import Status, note
 from elmwood._cli.validation import FOLDS, Trial, fingerprints, repeats_are_natural
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.files import files_in, spooled
+from elmwood._data.readers.fitted import arranged_for
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._data.readers.stream import read_sample
+from elmwood._data.sources.files import Files
 from elmwood._extras import require
-from elmwood._files.checkpoint import Checkpoint
-from elmwood._parts.files import Files
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.files import files_in, spooled
-from elmwood._tables.fitted import arranged_for
-from elmwood._tables.options import Layout, Roles
-from elmwood._tables.stream import read_sample
+from elmwood._io.model_file.checkpoint import Checkpoint
 
 # Beyond this size, predictions are made a chunk at a time.
 _READ_WHOLE = 1 << 27

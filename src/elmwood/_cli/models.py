@@ -10,9 +10,9 @@ import numpy as np
 
 import elmwood
 from elmwood._cli.choices import MODELS
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.options import Roles
-from elmwood._tables.wide import stacked
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.options import Roles
+from elmwood._data.readers.wide import stacked
 
 _WORDS = {"true": True, "false": False, "none": None}
 

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from elmwood._cli.choices import METRICS, MODELS, Knowledge, Scale, Trials
 from elmwood._cli.startup import import_lightly
-from elmwood._tables.options import Layout, Roles
+from elmwood._data.readers.options import Layout, Roles
 
 if TYPE_CHECKING:
     ModelName = str

@@ -10,9 +10,9 @@ from elmwood._cli.output import check_output, write_tables
 from elmwood._cli.saved import load_predictor, parts_for
 from elmwood._cli.scoring import guess_of
 from elmwood._cli.terminal import note, working
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.options import Layout, Roles
-from elmwood._tables.wide import Inputs
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._data.readers.wide import Inputs
 
 _EXPLAINED_AT_ONCE = 2**15  # an explanation takes over a kilobyte
 

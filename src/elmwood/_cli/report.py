@@ -7,11 +7,11 @@ from elmwood._cli.choices import METRICS
 from elmwood._cli.output import check_output
 from elmwood._cli.summary import TITLES
 from elmwood._cli.validation import Trial, averaged
-from elmwood._files.atomic import replacing
-from elmwood._report import measure
-from elmwood._report.findings import Findings, Score
-from elmwood._report.page import page, require_libraries
-from elmwood._tables.dataset import Dataset
+from elmwood._data.readers.dataset import Dataset
+from elmwood._inspect.report import measure
+from elmwood._inspect.report.findings import Findings, Score
+from elmwood._inspect.report.page import page, require_libraries
+from elmwood._io.model_file.atomic import replacing
 
 
 def check_report(report: str | None, output: str | None, *inputs: str | None) -> None:

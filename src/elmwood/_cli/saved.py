@@ -11,13 +11,13 @@ from elmwood._cli.large import chunks_for, is_large
 from elmwood._cli.scoring import Guess, guess_of, metric_for, scores
 from elmwood._cli.summary import describe_score, facts, remark, show
 from elmwood._cli.terminal import Status, note, say, working
-from elmwood._files.model import kept_rows_lines
-from elmwood._inputs.queries import Queries, Tally
-from elmwood._tables.account import describe_columns
-from elmwood._tables.again import read_again
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.fitted import arranged_for, reading_of
-from elmwood._tables.options import Layout, Roles
+from elmwood._data.encoding.queries import Queries, Tally
+from elmwood._data.readers.account import describe_columns
+from elmwood._data.readers.again import read_again
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.fitted import arranged_for, reading_of
+from elmwood._data.readers.options import Layout, Roles
+from elmwood._io.model_file.model import kept_rows_lines
 
 
 def evaluate(

@@ -5,8 +5,8 @@ from typing import Any
 
 from elmwood._cli.choices import METRICS
 from elmwood._cli.terminal import note, say
-from elmwood._tables.account import figure
-from elmwood._tables.dataset import Dataset
+from elmwood._data.readers.account import figure
+from elmwood._data.readers.dataset import Dataset
 
 TITLES = {name: metric.title for name, metric in METRICS.items()} | {
     "without_copies": "Without the copies of training rows",

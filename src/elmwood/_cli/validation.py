@@ -15,8 +15,8 @@ from sklearn.base import clone
 from elmwood._cli.choices import METRICS
 from elmwood._cli.models import trained
 from elmwood._cli.scoring import Guess, Matrix, guess_of, score, scores, trivial
-from elmwood._tables.dataset import Dataset
-from elmwood._tables.wide import Inputs, rows_of
+from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.wide import Inputs, rows_of
 
 FOLDS = 5
 _FEW_LEVELS = 12

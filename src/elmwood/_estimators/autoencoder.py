@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type"
 """The ELM autoencoder, for feature learning, compression and sparse coding."""
 
 import warnings
@@ -13,7 +14,13 @@ from sklearn.exceptions import ConvergenceWarning
 from elmwood._arrays.backend import Array, Backend, dense, tensor_like, to_host
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.layer import Layer, Machine
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.numbers import SCALINGS
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.weights import checked_weights, counted_rows
+from elmwood._data.sources.training import parted_rows, source_of
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import (
     AUTO,
@@ -25,7 +32,7 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
-from elmwood._hierarchy.autoencoders import (
+from elmwood._methods.hierarchy.autoencoders import (
     Autoencoder,
     Limits,
     by_axes,
@@ -33,23 +40,17 @@ from elmwood._hierarchy.autoencoders import (
     by_parts,
     usual_decoder_nodes,
 )
-from elmwood._hierarchy.codes import (
+from elmwood._methods.hierarchy.codes import (
     ALIGNING_ROUNDS,
     GAIN_TO_COMPRESS,
     Coding,
     explained,
     tamed,
 )
-from elmwood._hierarchy.nonnegative import Parts
-from elmwood._hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
-from elmwood._hierarchy.reconstruction import require_room
-from elmwood._hierarchy.restoring import Restorer, learn_restorer
-from elmwood._inputs.encoder import learn_encoder
-from elmwood._inputs.numbers import SCALINGS
-from elmwood._inputs.table import as_table
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._parts.training import parted_rows, source_of
+from elmwood._methods.hierarchy.nonnegative import Parts
+from elmwood._methods.hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
+from elmwood._methods.hierarchy.reconstruction import require_room
+from elmwood._methods.hierarchy.restoring import Restorer, learn_restorer
 
 _MOST_COMPONENTS = 64
 

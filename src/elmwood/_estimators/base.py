@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type"
 """What every estimator shares: checked parameters, all-or-nothing fits, and encoded rows."""
 
 import copy
@@ -11,19 +12,19 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from elmwood._arrays.backend import Array, Backend, is_tensor, tensor_like, to_host
-from elmwood._blocks.progress import progress_for
-from elmwood._blocks.rows import Block, Index, Rows
+from elmwood._data.blocks.progress import progress_for
+from elmwood._data.blocks.rows import Block, Index, Rows
+from elmwood._data.encoding.categories import Category
+from elmwood._data.encoding.encoder import Encoder
+from elmwood._data.encoding.queries import Pooled, Queries, Tally
+from elmwood._data.encoding.table import Table
+from elmwood._data.readers.account import visible
+from elmwood._data.readers.reading import carried_by
+from elmwood._data.sources.rows import PartedRows
+from elmwood._data.sources.source import Source
+from elmwood._data.sources.survey import Survey, survey
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.parameters import AUTO, COMMON, Allowed
-from elmwood._inputs.categories import Category
-from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.queries import Pooled, Queries, Tally
-from elmwood._inputs.table import Table
-from elmwood._parts.rows import PartedRows
-from elmwood._parts.source import Source
-from elmwood._parts.survey import Survey, survey
-from elmwood._parts.training import source_of
-from elmwood._tables.account import visible
-from elmwood._tables.reading import carried_by
 
 # Up to this many cells of hidden output, a prediction is one block with no threads.
 _DIRECT_CELLS = 2**16
@@ -160,7 +161,7 @@ class Estimator(BaseEstimator):
                         delattr(self, name)
             yield
             if is_new and (reading := getattr(self, "reading_", None) or carried_by(X)):
-                from elmwood._tables.fitted import adopt
+                from elmwood._data.readers.fitted import adopt
 
                 adopt(self, reading)
         except BaseException:
@@ -225,7 +226,7 @@ class Estimator(BaseEstimator):
     def _as_read(self, X: Any) -> Any:
         if not hasattr(self, "reading_") or isinstance(X, Table):
             return X
-        from elmwood._tables.frames import as_read
+        from elmwood._data.readers.frames import as_read
 
         return as_read(X, self)
 

@@ -9,15 +9,15 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import block_rows_for, even_slices
+from elmwood._data.blocks.rows import block_rows_for, even_slices
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.queries import Pooled
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, Allowed, whole
-from elmwood._graphs.anchors import Blend
-from elmwood._graphs.embedding import Partition, partition, smoothest
-from elmwood._inputs.encoder import learn_encoder
-from elmwood._inputs.queries import Pooled
-from elmwood._inputs.table import as_table
-from elmwood._inputs.weights import checked_weights, counted_rows
+from elmwood._methods.graphs.anchors import Blend
+from elmwood._methods.graphs.embedding import Partition, partition, smoothest
 
 
 class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, OnGraph):

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-any-return"
 """A stream's columns may change: a new one comes, free text repeats, or codes get a word."""
 
 import warnings
@@ -9,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, Backend
-from elmwood._blocks.rows import Rows
+from elmwood._basis.gated import Clip
+from elmwood._basis.layer import Layer
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.boxes import Box
+from elmwood._data.encoding.categories import Category
+from elmwood._data.encoding.cells import FEWEST_MEASUREMENTS, level_of, quantity_of
+from elmwood._data.encoding.extension import places_of
+from elmwood._data.encoding.numbers import Numbers
+from elmwood._data.encoding.table import Table
+from elmwood._data.encoding.targets import target_array
 from elmwood._estimators.extending import ExtendingELM
-from elmwood._inputs.boxes import Box
-from elmwood._inputs.categories import Category
-from elmwood._inputs.cells import FEWEST_MEASUREMENTS, level_of, quantity_of
-from elmwood._inputs.extension import places_of
-from elmwood._inputs.numbers import Numbers
-from elmwood._inputs.table import Table
-from elmwood._inputs.targets import target_array
-from elmwood._nodes.gated import Clip
-from elmwood._nodes.layer import Layer
-from elmwood._online.opening import Opening
+from elmwood._solvers.stream.opening import Opening
 
 _SAMPLE = 256
 # So short a hash identifies nobody, and by chance it repeats among those kept for 6% of rows.

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type, assignment"
 """The ELM for complex inputs and outputs."""
 
 from collections.abc import Mapping
@@ -8,9 +9,15 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from elmwood._arrays.backend import HOST, Array, Backend, tensor_like, to_host
-from elmwood._blocks.progress import progress_for
-from elmwood._blocks.rows import Block, Index, Rows
-from elmwood._complex import choice, inputs, nodes
+from elmwood._basis.layer import Machine
+from elmwood._basis.log_scales import learn_log_scales
+from elmwood._basis.ranges import clip_to_ranges
+from elmwood._calibration.shrinkage import shrunk
+from elmwood._data.blocks.progress import progress_for
+from elmwood._data.blocks.rows import Block, Index, Rows
+from elmwood._data.encoding.numbers import Numbers
+from elmwood._data.encoding.table import Table, as_table
+from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
@@ -20,15 +27,9 @@ from elmwood._estimators.parameters import (
     unless_auto,
 )
 from elmwood._estimators.supervised import Regressor
-from elmwood._inputs.numbers import Numbers
-from elmwood._inputs.table import Table, as_table
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.layer import Machine
-from elmwood._nodes.log_scales import learn_log_scales
-from elmwood._nodes.ranges import clip_to_ranges
-from elmwood._readouts.ridge import fit_ridge, require_room
-from elmwood._readouts.shrinkage import shrunk
-from elmwood._readouts.solution import Ridge
+from elmwood._methods.complex import choice, inputs, nodes
+from elmwood._solvers.ridge.ridge import fit_ridge, require_room
+from elmwood._solvers.ridge.solution import Ridge
 
 # A complex function costs about as much as this many multiplications.
 _NODE_COST = 200

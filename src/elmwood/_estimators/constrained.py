@@ -8,24 +8,24 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, dense
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.draw import draw_layer, shares_of
+from elmwood._basis.gradients import gradient
+from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.types import TYPES, name_of, type_of
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.boxes import Box, Space, span_of
+from elmwood._data.encoding.queries import Queries
+from elmwood._data.encoding.targets import Classes, Values
 from elmwood._estimators.hidden_layer import WithNodes
 from elmwood._estimators.online import OnlineELM
 from elmwood._estimators.parameters import AUTO, NONE, Allowed
-from elmwood._growth.importance import column_importances
-from elmwood._inputs.boxes import Box, Space, span_of
-from elmwood._inputs.queries import Queries
-from elmwood._inputs.targets import Classes, Values
-from elmwood._nodes.draw import draw_layer, shares_of
-from elmwood._nodes.gradients import gradient
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._nodes.types import TYPES, name_of, type_of
-from elmwood._proofs import taylor
-from elmwood._proofs.certificate import Certificate, certify, verdict_on
-from elmwood._proofs.contradictions import refuse_contradictions
-from elmwood._proofs.demands import Demands, demands_of
-from elmwood._proofs.enclosure import can_enclose
-from elmwood._proofs.fitting import FEW, Request, fit_proved
+from elmwood._solvers.growth.importance import column_importances
+from elmwood._solvers.proofs import taylor
+from elmwood._solvers.proofs.certificate import Certificate, certify, verdict_on
+from elmwood._solvers.proofs.contradictions import refuse_contradictions
+from elmwood._solvers.proofs.demands import Demands, demands_of
+from elmwood._solvers.proofs.enclosure import can_enclose
+from elmwood._solvers.proofs.fitting import FEW, Request, fit_proved
 from elmwood.constraints import Constraint, Monotonic, ProofError
 
 CONSTRAINTS = NONE | Allowed(

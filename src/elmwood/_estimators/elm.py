@@ -9,20 +9,20 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, Backend
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.draw import shares_of
+from elmwood._basis.layer import Layer, Machine
+from elmwood._data.blocks.rows import Block, Rows
 from elmwood._estimators.hidden_layer import HiddenLayer, WithNodes
 from elmwood._estimators.parameters import AUTO, FLAG, POSITIVE, Allowed
 from elmwood._estimators.readout import WithReadout
-from elmwood._growth.importance import column_importances
-from elmwood._growth.policy import Grown, Plan
-from elmwood._growth.report import Growth
-from elmwood._growth.smooth import Smooth, smooth_fit
-from elmwood._nodes.draw import shares_of
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._norms.outliers import Guide
-from elmwood._readouts.ridge import require_room, sums_for_later
-from elmwood._readouts.rounding import smallest_shift
-from elmwood._readouts.solution import Ridge
+from elmwood._solvers.growth.importance import column_importances
+from elmwood._solvers.growth.policy import Grown, Plan
+from elmwood._solvers.growth.report import Growth
+from elmwood._solvers.growth.smooth import Smooth, smooth_fit
+from elmwood._solvers.norms.outliers import Guide
+from elmwood._solvers.ridge.ridge import require_room, sums_for_later
+from elmwood._solvers.ridge.rounding import smallest_shift
+from elmwood._solvers.ridge.solution import Ridge
 
 
 class ELM(WithNodes, WithReadout):

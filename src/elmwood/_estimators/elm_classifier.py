@@ -7,7 +7,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._data.blocks.rows import Block, Rows
 from elmwood._estimators.constrained import ConstrainedELM
 from elmwood._estimators.scored import ScoredClassifier
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-any-return"
 """The ELM for numeric outputs."""
 
 from typing import Any
@@ -6,7 +7,7 @@ from elmwood._arrays.backend import Array
 from elmwood._estimators.intervals import ELMWithIntervals
 from elmwood._estimators.parameters import AUTO
 from elmwood._estimators.supervised import Regressor
-from elmwood._proofs.certificate import Certificate
+from elmwood._solvers.proofs.certificate import Certificate
 
 
 class ELMRegressor(ELMWithIntervals, Regressor):

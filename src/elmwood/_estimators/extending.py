@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type, assignment"
 """A stream's nodes for what its first rows lacked: new levels, late columns and wider ranges.
 
 Earlier rows are gone, so new nodes must be zero on them. Then their sums stay exact. The rows
@@ -10,25 +11,25 @@ from typing import Any
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, Backend
-from elmwood._blocks.rows import Block, Rows
-from elmwood._blocks.sums import Moments
+from elmwood._basis.draw import draw_layer
+from elmwood._basis.gated import Clip, Gate, Gated, joined
+from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.narrow import Link
+from elmwood._basis.steps import STEP, Steps
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.blocks.sums import Moments
+from elmwood._data.blocks.updates import padded
+from elmwood._data.encoding.boxes import NO_WIDTH, Box
+from elmwood._data.encoding.encoder import Encoder
+from elmwood._data.encoding.extension import Constants, Known, constants_of, places_of, stand_ins_of
+from elmwood._data.encoding.numbers import LARGEST_FEATURE
+from elmwood._data.encoding.table import Table, as_table
+from elmwood._data.encoding.weights import checked_weights, counted_rows
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.hidden_layer import WithNodes
 from elmwood._estimators.running import RunningELM
-from elmwood._growth.policy import Plan, grow
-from elmwood._inputs.boxes import NO_WIDTH, Box
-from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.extension import Constants, Known, constants_of, places_of, stand_ins_of
-from elmwood._inputs.numbers import LARGEST_FEATURE
-from elmwood._inputs.table import Table, as_table
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.draw import draw_layer
-from elmwood._nodes.gated import Clip, Gate, Gated, joined
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._nodes.narrow import Link
-from elmwood._nodes.steps import STEP, Steps
-from elmwood._online.sums import padded
-from elmwood._online.window import FEWEST_BEYOND, Batch, Window
-from elmwood._parts.training import source_of
+from elmwood._solvers.growth.policy import Plan, grow
+from elmwood._solvers.stream.window import FEWEST_BEYOND, Batch, Window
 
 STREAM_NODES = 400
 MOST_GROWN = 150

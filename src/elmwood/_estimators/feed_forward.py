@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-any-return"
 """What the two networks share: starting at random or at an ELM, and training from there."""
 
 import copy
@@ -10,27 +11,27 @@ from sklearn.base import clone
 
 from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
-from elmwood._descent import SOLVERS, Status, Vector
+from elmwood._calibration.probabilities import Calibration
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.targets import Task
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
 from elmwood._estimators.parameters import FLAG, NOT_NEGATIVE, Allowed, one_of, whole
 from elmwood._estimators.supervised import Supervised
-from elmwood._inputs.targets import Task
-from elmwood._network.activations import ACTIVATIONS
-from elmwood._network.features import Features
-from elmwood._network.from_elm import unfolded
-from elmwood._network.layers import Network, random_network
-from elmwood._network.losses import (
+from elmwood._methods.network.activations import ACTIVATIONS
+from elmwood._methods.network.features import Features
+from elmwood._methods.network.from_elm import unfolded
+from elmwood._methods.network.layers import Network, random_network
+from elmwood._methods.network.losses import (
     Loss,
     logistic_log_loss,
     softmax_log_loss,
     squared_error,
     through,
 )
-from elmwood._network.scales import learn_scales
-from elmwood._network.training import Training
-from elmwood._readouts.calibration import Calibration
+from elmwood._methods.network.scales import learn_scales
+from elmwood._methods.network.training import Training
+from elmwood._solvers.descent import SOLVERS, Status, Vector
 
 _LOSSES: dict[Task, Loss] = {
     "classes": softmax_log_loss,

@@ -8,26 +8,26 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Rows
-from elmwood._descent import SOLVERS
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.targets import target_array
+from elmwood._data.encoding.weights import checked_weights
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.parameters import AUTO, FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, whole
 from elmwood._estimators.supervised import Classifier
-from elmwood._fuzzy.explanation import Explanation, averaged_explanations, explanations
-from elmwood._fuzzy.fitting import Settings, finish, outline, sample_for, shortened
-from elmwood._fuzzy.gaussians import Matrices
-from elmwood._fuzzy.loss import LOSSES
-from elmwood._fuzzy.ranges import covering, with_ranges
-from elmwood._fuzzy.rules import Rules
-from elmwood._fuzzy.space import Space
-from elmwood._fuzzy.tails import without_reversals
-from elmwood._fuzzy.training import Draft
-from elmwood._fuzzy.weights import as_repeats, reweighted
-from elmwood._fuzzy.wording import Wording
-from elmwood._inputs.encoder import learn_encoder
-from elmwood._inputs.table import as_table
-from elmwood._inputs.targets import target_array
-from elmwood._inputs.weights import checked_weights
-from elmwood._parts.training import source_of
+from elmwood._methods.fuzzy.explanation import Explanation, averaged_explanations, explanations
+from elmwood._methods.fuzzy.fitting import Settings, finish, outline, sample_for, shortened
+from elmwood._methods.fuzzy.gaussians import Matrices
+from elmwood._methods.fuzzy.loss import LOSSES
+from elmwood._methods.fuzzy.ranges import covering, with_ranges
+from elmwood._methods.fuzzy.rules import Rules
+from elmwood._methods.fuzzy.space import Space
+from elmwood._methods.fuzzy.tails import without_reversals
+from elmwood._methods.fuzzy.training import Draft
+from elmwood._methods.fuzzy.weights import as_repeats, reweighted
+from elmwood._methods.fuzzy.wording import Wording
+from elmwood._solvers.descent import SOLVERS
 
 _COUNT = whole(1, 1000)
 # Below this many encoded cells, float32 saves no time.

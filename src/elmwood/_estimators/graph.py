@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type"
 """What clustering and semi-supervised learning share: the graph, and the nodes on it."""
 
 from collections.abc import Callable, Mapping
@@ -7,10 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.centres import FEWEST_ROWS
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.table import Table
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import NOT_NEGATIVE, Allowed, whole
-from elmwood._graphs.anchors import (
+from elmwood._methods.graphs.anchors import (
     Anchors,
     Blend,
     Forms,
@@ -18,10 +21,8 @@ from elmwood._graphs.anchors import (
     forms_of,
     require_graph_room,
 )
-from elmwood._graphs.graph import Graph, neighbour_graph
-from elmwood._graphs.space import Space, learn_space
-from elmwood._inputs.table import Table
-from elmwood._nodes.centres import FEWEST_ROWS
+from elmwood._methods.graphs.graph import Graph, neighbour_graph
+from elmwood._methods.graphs.space import Space, learn_space
 
 
 class OnGraph(Estimator):

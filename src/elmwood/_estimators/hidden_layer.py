@@ -9,17 +9,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from elmwood._arrays.backend import Array, Backend
 from elmwood._arrays.memory import require_memory
-from elmwood._blocks.rows import Rows
+from elmwood._basis.draw import INITS, draw_layer, shares_of
+from elmwood._basis.layer import Layer
+from elmwood._basis.types import TYPES
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.encoder import Encoder, learn_encoder
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.targets import learn_labels, learn_values, target_array
+from elmwood._data.encoding.weights import checked_weights, counted_rows
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import AUTO, FUNCTION, POSITIVE, Allowed, one_of
-from elmwood._inputs.encoder import Encoder, learn_encoder
-from elmwood._inputs.table import as_table
-from elmwood._inputs.targets import learn_labels, learn_values, target_array
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.draw import INITS, draw_layer, shares_of
-from elmwood._nodes.layer import Layer
-from elmwood._nodes.types import TYPES
-from elmwood._parts.training import source_of
 
 _ONE_TYPE = one_of(*TYPES) | FUNCTION
 

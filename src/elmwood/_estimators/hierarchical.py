@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from elmwood._blocks.rows import Block
+from elmwood._data.blocks.rows import Block
 from elmwood._estimators.hierarchy import Hierarchical
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor
-from elmwood._hierarchy.stack import Member
+from elmwood._methods.hierarchy.stack import Member
 
 _CALIBRATION_ROWS = 4000
 

@@ -5,7 +5,12 @@ from typing import Any, ClassVar, Self
 
 from elmwood._arrays.backend import Array, Backend, tensor_like
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.layer import Machine, counted_by_type
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.encoder import Encoder
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.weights import checked_weights, counted_rows
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.parameters import (
     AUTO,
     FLAG,
@@ -18,17 +23,12 @@ from elmwood._estimators.parameters import (
     whole,
 )
 from elmwood._estimators.supervised import Supervised
-from elmwood._growth.policy import Plan
-from elmwood._hierarchy.codes import Coding
-from elmwood._hierarchy.fields import Design, Fields, draw_fields
-from elmwood._hierarchy.images import flattened, pixel_encoder, square_shape, with_channels
-from elmwood._hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_machines
-from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.table import as_table
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._nodes.layer import Machine, counted_by_type
-from elmwood._parts.training import source_of
-from elmwood._readouts.solution import Ridge
+from elmwood._methods.hierarchy.codes import Coding
+from elmwood._methods.hierarchy.fields import Design, Fields, draw_fields
+from elmwood._methods.hierarchy.images import flattened, pixel_encoder, square_shape, with_channels
+from elmwood._methods.hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_machines
+from elmwood._solvers.growth.policy import Plan
+from elmwood._solvers.ridge.solution import Ridge
 
 _SIZE = AUTO | whole(1)
 

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type, assignment"
 """How far a regressor's predictions can be trusted: intervals, and rows unlike its own."""
 
 import numbers
@@ -9,15 +10,15 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense, to_host
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Rows, even_slices
+from elmwood._basis.layer import Machine
+from elmwood._calibration.intervals import Intervals, learn_intervals
+from elmwood._data.blocks.rows import Block, Rows, even_slices
+from elmwood._data.encoding.encoder import Encoder
+from elmwood._data.encoding.extension import places_of
+from elmwood._data.encoding.queries import Mixture, Pooled, Queries
+from elmwood._data.encoding.targets import Values, learn_values, require_outputs, target_array
 from elmwood._estimators.constrained import ConstrainedELM
-from elmwood._inputs.encoder import Encoder
-from elmwood._inputs.extension import places_of
-from elmwood._inputs.queries import Mixture, Pooled, Queries
-from elmwood._inputs.targets import Values, learn_values, require_outputs, target_array
-from elmwood._nodes.layer import Machine
-from elmwood._readouts.intervals import Intervals, learn_intervals
-from elmwood._readouts.solution import Unseen
+from elmwood._solvers.ridge.solution import Unseen
 
 _UNSEEN_ROWS = (1000, 4000)
 _FEWEST_RECENT = 200

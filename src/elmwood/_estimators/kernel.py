@@ -7,7 +7,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._blocks.rows import Rows
+from elmwood._basis.layer import Machine
+from elmwood._basis.ranges import clip_to_ranges
+from elmwood._basis.types import name_of
+from elmwood._calibration.shrinkage import shrunk
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.targets import Classes
 from elmwood._estimators.parameters import (
     AUTO,
     FUNCTION,
@@ -21,15 +26,10 @@ from elmwood._estimators.parameters import (
 )
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor, Supervised
-from elmwood._inputs.targets import Classes
-from elmwood._kernels import precomputed
-from elmwood._kernels.fitting import Fitted, Request, fit_kernel
-from elmwood._kernels.kernel import NAMES, WITH_GAMMA, Kernel
-from elmwood._kernels.search import Wanted
-from elmwood._nodes.layer import Machine
-from elmwood._nodes.ranges import clip_to_ranges
-from elmwood._nodes.types import name_of
-from elmwood._readouts.shrinkage import shrunk
+from elmwood._methods.kernel import precomputed
+from elmwood._methods.kernel.fitting import Fitted, Request, fit_kernel
+from elmwood._methods.kernel.kernel import NAMES, WITH_GAMMA, Kernel
+from elmwood._methods.kernel.search import Wanted
 
 # City-block distances take no matrix product, and are slow beyond this many features.
 _WIDEST_LAPLACIAN = 256

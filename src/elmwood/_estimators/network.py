@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import expit
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._blocks.rows import Rows
+from elmwood._calibration.probabilities import smoothed, smoothing_for
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.targets import LabelSets
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
 from elmwood._estimators.feed_forward import FeedForward
 from elmwood._estimators.supervised import Classifier, Regressor
-from elmwood._inputs.targets import LabelSets
-from elmwood._network.guard import learn_guard
-from elmwood._readouts.calibration import smoothed, smoothing_for
+from elmwood._methods.network.guard import learn_guard
 
 
 class NetworkClassifier(FeedForward, Classifier):

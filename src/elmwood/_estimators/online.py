@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type, assignment"
 """An ELM that goes on learning: batches, single rows, fading, removal and merging."""
 
 import functools
@@ -10,7 +11,19 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from elmwood._arrays.backend import Array, Resident
-from elmwood._blocks.rows import Block, Rows
+from elmwood._basis.layer import Layer, Machine
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.blocks.updates import NOT_LEARNT, NOTHING_LEFT, as_moments, merged
+from elmwood._data.encoding.boxes import span_of
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.extension import Known, constants_of
+from elmwood._data.encoding.kept import KeptRows
+from elmwood._data.encoding.new_classes import batch_labels, batch_values, in_coding, joint_coding
+from elmwood._data.encoding.queries import Queries
+from elmwood._data.encoding.table import Table, as_table
+from elmwood._data.encoding.targets import Values, target_array
+from elmwood._data.encoding.weights import checked_weights, class_factors, counted_rows
+from elmwood._data.readers.reading import carried_by
 from elmwood._estimators.columns import ELMWithLateColumns
 from elmwood._estimators.extending import (
     LATEST_ROWS,
@@ -23,23 +36,11 @@ from elmwood._estimators.extending import (
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed
 from elmwood._estimators.running import CAUTION, whole_of
 from elmwood._estimators.supervised import Classifier
-from elmwood._growth.policy import grow
-from elmwood._inputs.boxes import span_of
-from elmwood._inputs.encoder import learn_encoder
-from elmwood._inputs.extension import Known, constants_of
-from elmwood._inputs.kept import KeptRows
-from elmwood._inputs.queries import Queries
-from elmwood._inputs.table import Table, as_table
-from elmwood._inputs.targets import Values, target_array
-from elmwood._inputs.weights import checked_weights, class_factors, counted_rows
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._online.opening import Opening
-from elmwood._online.sameness import are_same
-from elmwood._online.sums import NOT_LEARNT, NOTHING_LEFT, as_moments, merged
-from elmwood._online.targets import batch_labels, batch_values, in_coding, joint_coding
-from elmwood._online.window import SETTLING_ROWS, Batch, Window, withdrawn
-from elmwood._readouts.ridge import require_room
-from elmwood._tables.reading import carried_by
+from elmwood._solvers.growth.policy import grow
+from elmwood._solvers.ridge.ridge import require_room
+from elmwood._solvers.stream.opening import Opening
+from elmwood._solvers.stream.sameness import are_same
+from elmwood._solvers.stream.window import SETTLING_ROWS, Batch, Window, withdrawn
 
 _GROWN_FROM = 200
 # Sums pass to other nodes only by approximation, so after a plain file the nodes settle early.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._inputs.numbers import SCALINGS
-from elmwood._nodes.types import TYPES
+from elmwood._basis.types import TYPES
+from elmwood._data.encoding.numbers import SCALINGS
 
 
 @dataclass(frozen=True)

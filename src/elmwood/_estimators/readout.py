@@ -10,7 +10,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from elmwood._arrays.memory import require_memory
-from elmwood._blocks.rows import Rows
+from elmwood._basis.layer import Layer
+from elmwood._data.blocks.rows import Rows
+from elmwood._data.encoding.targets import Values
+from elmwood._data.sources.rows import PartedRows
 from elmwood._estimators.parameters import (
     AUTO,
     POSITIVE,
@@ -21,12 +24,10 @@ from elmwood._estimators.parameters import (
     whole,
 )
 from elmwood._estimators.supervised import Supervised
-from elmwood._growth.policy import Grown, Plan, grow
-from elmwood._inputs.targets import Values
-from elmwood._nodes.layer import Layer
-from elmwood._norms.fit import Request, fit_norms
-from elmwood._norms.newton import Limits
-from elmwood._norms.objective import (
+from elmwood._solvers.growth.policy import Grown, Plan, grow
+from elmwood._solvers.norms.fit import Request, fit_norms
+from elmwood._solvers.norms.newton import Limits
+from elmwood._solvers.norms.objective import (
     LOSSES,
     MOST_ORDER,
     PENALTIES,
@@ -35,11 +36,10 @@ from elmwood._norms.objective import (
     loss_named,
     penalty_named,
 )
-from elmwood._norms.outliers import Guide, grown_past_outliers
-from elmwood._norms.powers import Powers
-from elmwood._parts.rows import PartedRows
-from elmwood._readouts.ridge import fit_ridge
-from elmwood._readouts.solution import Ridge, Solution
+from elmwood._solvers.norms.outliers import Guide, grown_past_outliers
+from elmwood._solvers.norms.powers import Powers
+from elmwood._solvers.ridge.ridge import fit_ridge
+from elmwood._solvers.ridge.solution import Ridge, Solution
 
 _ORDER = between(0, MOST_ORDER) | Allowed(
     "'inf'", lambda value: isinstance(value, str | numbers.Real) and value in ("inf", math.inf)

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type, no-any-return"
 """Keeping an ELM's readout and probabilities up to date with the sums of its rows."""
 
 from contextlib import nullcontext
@@ -8,28 +9,28 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, Backend
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Index, Rows, even_slices
-from elmwood._blocks.sums import Factor, Moments
+from elmwood._basis.layer import Layer, Machine
+from elmwood._calibration.probabilities import calibrate, uncalibrated
+from elmwood._data.blocks.rows import Block, Index, Rows, even_slices
+from elmwood._data.blocks.sums import Factor, Moments
+from elmwood._data.blocks.updates import Sums, faded, merged, stiffened, without
+from elmwood._data.encoding.boxes import Box, SpanWatch, span_of
+from elmwood._data.encoding.new_classes import in_coding
+from elmwood._data.encoding.table import Table
+from elmwood._data.encoding.targets import Classes, LabelSets, Values
 from elmwood._estimators.elm import ELM
 from elmwood._estimators.supervised import Classifier
-from elmwood._growth.policy import Grown
-from elmwood._growth.smooth import Smooth
-from elmwood._inputs.boxes import Box, SpanWatch, span_of
-from elmwood._inputs.table import Table
-from elmwood._inputs.targets import Classes, LabelSets, Values
-from elmwood._nodes.layer import Layer, Machine
-from elmwood._online.correction import MOST_REMOVED, Correction, Solver, curvature_of
-from elmwood._online.scores import RecentScores
-from elmwood._online.seen import Seen
-from elmwood._online.sums import Sums, faded, merged, stiffened, without
-from elmwood._online.targets import in_coding
-from elmwood._online.tracker import Tracker, solver_of
-from elmwood._readouts.calibration import calibrate, uncalibrated
-from elmwood._readouts.copies import MOST_ROWS_A_NODE
-from elmwood._readouts.primal import from_moments
-from elmwood._readouts.ridge import THREADED_FROM, factor_of, moments_of
-from elmwood._readouts.rounding import smallest_shift
-from elmwood._readouts.solution import Ridge, Solution
+from elmwood._solvers.growth.policy import Grown
+from elmwood._solvers.growth.smooth import Smooth
+from elmwood._solvers.ridge.copies import MOST_ROWS_A_NODE
+from elmwood._solvers.ridge.primal import from_moments
+from elmwood._solvers.ridge.ridge import THREADED_FROM, factor_of, moments_of
+from elmwood._solvers.ridge.rounding import smallest_shift
+from elmwood._solvers.ridge.solution import Ridge, Solution
+from elmwood._solvers.stream.correction import MOST_REMOVED, Correction, Solver, curvature_of
+from elmwood._solvers.stream.scores import RecentScores
+from elmwood._solvers.stream.seen import Seen
+from elmwood._solvers.stream.tracker import Tracker, solver_of
 
 CAUTION = 1.0
 # Below this ridge, moments would lose digits that a batch fit keeps.
@@ -371,7 +372,7 @@ class RunningELM(ELM):
 
     def _sums(self) -> Sums:
         if (tracker := getattr(self, "tracker_", None)) is not None:
-            return tracker.sums()  # type: ignore[no-any-return]
+            return tracker.sums()
         if (sums := HOST.put(getattr(self, "sums_", None))) is None:
             raise ValueError(
                 "This model does not hold what further learning needs. After fit, save it with "

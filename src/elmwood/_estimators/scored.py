@@ -5,10 +5,10 @@ from typing import Any
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block
+from elmwood._calibration.probabilities import Calibration, calibrate
+from elmwood._data.blocks.rows import Block
+from elmwood._data.encoding.targets import LabelSets
 from elmwood._estimators.supervised import Classifier
-from elmwood._inputs.targets import LabelSets
-from elmwood._readouts.calibration import Calibration, calibrate
 
 
 class ScoredClassifier(Classifier):

@@ -1,3 +1,4 @@
+# mypy: disable-error-code="arg-type"
 """The ELM for classes when only some rows have labels."""
 
 import math
@@ -9,18 +10,18 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, to_host
 from elmwood._arrays.threads import serial_blas
-from elmwood._blocks.rows import Block, Index, Rows
+from elmwood._data.blocks.rows import Block, Index, Rows
+from elmwood._data.encoding.cells import is_gap
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.targets import target_array
+from elmwood._data.encoding.weights import checked_weights, counted_rows
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
 from elmwood._estimators.scored import ScoredClassifier
-from elmwood._graphs.anchors import Blend
-from elmwood._graphs.spreading import spread_labels
-from elmwood._inputs.cells import is_gap
-from elmwood._inputs.encoder import learn_encoder
-from elmwood._inputs.table import as_table
-from elmwood._inputs.targets import target_array
-from elmwood._inputs.weights import checked_weights, counted_rows
-from elmwood._parts.training import source_of
+from elmwood._methods.graphs.anchors import Blend
+from elmwood._methods.graphs.spreading import spread_labels
 
 
 class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):

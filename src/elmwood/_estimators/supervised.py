@@ -1,3 +1,4 @@
+# mypy: disable-error-code="no-any-return"
 """What estimators that learn from y share: coded targets, `predict` and `score`."""
 
 from collections.abc import Callable
@@ -7,12 +8,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from elmwood._arrays.backend import Array, to_host
-from elmwood._blocks.rows import Index, Rows
-from elmwood._estimators.base import Estimator
-from elmwood._inputs.encoder import Encoder, for_training_again, learn_encoder
-from elmwood._inputs.queries import Pooled
-from elmwood._inputs.table import as_table
-from elmwood._inputs.targets import (
+from elmwood._basis.layer import Machine
+from elmwood._data.blocks.rows import Index, Rows
+from elmwood._data.encoding.encoder import Encoder, for_training_again, learn_encoder
+from elmwood._data.encoding.queries import Pooled
+from elmwood._data.encoding.table import as_table
+from elmwood._data.encoding.targets import (
     Classes,
     LabelSets,
     Values,
@@ -21,10 +22,10 @@ from elmwood._inputs.targets import (
     require_outputs,
     target_array,
 )
-from elmwood._inputs.weights import checked_weights, counted_rows, with_class_weights
-from elmwood._nodes.layer import Machine
-from elmwood._parts.scores import score
-from elmwood._parts.training import parted_rows, source_of
+from elmwood._data.encoding.weights import checked_weights, counted_rows, with_class_weights
+from elmwood._data.sources.scores import score
+from elmwood._data.sources.training import parted_rows, source_of
+from elmwood._estimators.base import Estimator
 
 
 class Supervised(Estimator):

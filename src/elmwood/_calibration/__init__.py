@@ -1,0 +1,1 @@
+"""What held-out scores teach: probabilities, shrinkage and intervals."""

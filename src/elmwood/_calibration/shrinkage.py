@@ -1,0 +1,40 @@
+# mypy: disable-error-code="no-any-return"
+"""How much of a regressor's departure from the mean its held-out predictions bear out."""
+
+import numpy as np
+
+from elmwood._arrays.backend import Array
+from elmwood._data.blocks.rows import Block
+from elmwood._data.encoding.targets import MARGIN
+
+# So many extreme targets on either side could decide the slope by chance.
+EXTREMES = 3
+
+
+def shrinkage(held_out: Block, standard_errors: float = 0.0) -> Array:
+    """For each output, the slope of the targets on the held-out predictions, between 0 and 1.
+
+    At 0 the model is the constant. The slope is first raised by this many `standard_errors`.
+    `held_out` must cover all training rows: a sample could miss the few that a model explains.
+    """
+    ordered, shares = np.sort(held_out.t, axis=0), held_out.weights() / held_out.weights().sum()
+    if len(ordered) <= 2 * EXTREMES + 1:
+        return np.ones(ordered.shape[1])
+    margin = MARGIN * (ordered[-1] - ordered[0])
+    predicted = np.nan_to_num(held_out.x).clip(ordered[0] - margin, ordered[-1] + margin)
+    targets = held_out.t.clip(
+        np.minimum(ordered[EXTREMES], predicted.min(axis=0)),
+        np.maximum(ordered[-1 - EXTREMES], predicted.max(axis=0)),
+    )
+    mean = shares @ targets
+    predicted, targets = predicted - mean, targets - mean
+    energy = np.maximum(shares @ predicted**2, 1e-300)
+    slopes = shares @ (predicted * targets) / energy
+    errors = np.sqrt(shares**2 @ (predicted * (targets - slopes * predicted)) ** 2) / energy
+    return np.clip(slopes + standard_errors * errors, 0, 1)
+
+
+def shrunk(beta: Array, intercept: Array, held_out: Block) -> tuple[Array, Array]:
+    """A readout drawn towards the targets' mean, which keeps their total."""
+    slopes, mean = shrinkage(held_out), np.average(held_out.t, 0, held_out.w)
+    return beta * slopes, mean + slopes * (intercept - mean)

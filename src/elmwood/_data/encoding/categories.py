@@ -1,0 +1,224 @@
+# mypy: disable-error-code="assignment, no-any-return, operator"
+"""Turning a categorical column into numbers."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import bdtrc
+
+from elmwood._arrays.backend import Array
+from elmwood._data.blocks.rows import Index
+from elmwood._data.encoding.cells import level_of
+from elmwood._data.encoding.spellings import Spellings
+from elmwood._data.encoding.table import Table
+from elmwood._data.encoding.targets import usual_limits
+from elmwood._records import record
+
+_FOLDS = 5
+_MOST_MARKED = 256
+_MOST_MARKED_BESIDE_MEANS = 32
+_MOST_MEANS = 8
+_QUANTILE_ROWS = 4096
+# Tukey's outer fences lie this many interquartile ranges out.
+_FENCE, _CHANCE = 3, 0.05
+MOST_STAND_INS = 64
+"""The most predictions that are averaged for one row."""
+
+
+class StandIns(NamedTuple):
+    """The `codes` that an unknown level is averaged over, and their `shares` of the training rows.
+
+    `sample` holds MOST_STAND_INS of them, stratified and shuffled, to weigh equally.
+    """
+
+    codes: Array
+    shares: Array
+    sample: Array
+
+
+@record("category")
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A 0/1 feature for each of the first `n_marked` levels.
+
+    Those are the most common, and then any whose targets stand apart.
+
+    With more levels than that, each that repeats may have `means`: how its targets differ from the
+    average, shrunk by how little is known of it. The last row, all zeros, is for the `n_rare`
+    rows whose levels came once. `counts` has the rows of each level, and `exact` is as in
+    `Spellings`.
+
+    While training, `means` has one such table for each fold of the rows, made from the other
+    folds, so that no row's own target leaks into its inputs.
+    """
+
+    column: int
+    levels: tuple[str | None, ...]
+    n_marked: int
+    means: Array
+    counts: tuple[int, ...] = field(default=(), compare=False)
+    n_rare: int = field(default=0, compare=False)
+    exact: bool = False
+
+    @property
+    def has_means(self) -> bool:
+        return bool(self.means.size)
+
+    @cached_property
+    def width(self) -> int:
+        return self.n_marked + int(self.means.shape[-1])
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.levels, self.exact)
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        counts = np.zeros(len(self.levels) + 1)
+        counts[: len(self.counts)] = self.counts
+        counts[-1] = self.n_rare or not counts.any()
+        codes = np.flatnonzero(counts)
+        if self.means.size:
+            # In the order of their effects, a few strata stand well for thousands of levels.
+            codes = codes[np.argsort(self.means[codes, -1], kind="stable")]
+        shares = counts[codes] / counts.sum()
+        # Each column has an order of its own, and this generator's is the same in every NumPy.
+        turns = np.random.RandomState(self.column).permutation(MOST_STAND_INS)
+        sample = codes[shares.cumsum().searchsorted((turns + 0.5) / MOST_STAND_INS)]
+        return StandIns(codes, shares, sample)
+
+    def codes(self, cells: list[Any], places: Array) -> Array:
+        """Each row's place among the levels. That after the last stands for any other."""
+        return np.array(self.spellings.places(cells))[places]
+
+    def write(self, codes: Array, folds: Array | None, out: Array) -> None:
+        """Fill `out`, which starts as zeros."""
+        (marked,) = (codes < self.n_marked).nonzero()
+        out[marked, codes[marked]] = 1
+        if self.means.size:
+            means = self.means[folds, codes] if self.means.ndim == 3 else self.means[codes]
+            out[:, self.n_marked :] = means
+
+    def for_prediction(self) -> Category:
+        return replace(self, means=self.means[-1].copy() if self.means.ndim == 3 else self.means)
+
+
+def learn_category(
+    table: Table, column: int, rows: Index, targets: Array, keeps_constants: bool = False
+) -> Category | None:
+    """None if the column cannot help: it is constant, or its values do not repeat.
+
+    `targets()` gives the encoded targets of `rows`. Without it, no means are learnt.
+    """
+    counts: Counter[str | None] = Counter()
+    cells, places = table.distinct(rows, column)
+    for cell, count in zip(cells, np.bincount(places).tolist(), strict=False):
+        if count:
+            counts[level_of(cell)] += count
+    levels = sorted(counts, key=lambda level: (-counts[level], level is None, level))
+    repeated = sum(count > 1 for count in counts.values())
+    if (len(levels) == 1 and not keeps_constants) or (not repeated and len(levels) > 8):
+        return None
+
+    def keeping(n_kept: int, n_marked: int, means: Array = None) -> Category:
+        kept = tuple(counts[level] for level in levels[:n_kept])
+        means = np.zeros((0, 0)) if means is None else means
+        n_rare = len(places) - sum(kept)
+        return Category(column, tuple(levels[:n_kept]), n_marked, means, kept, n_rare)
+
+    if len(levels) <= _MOST_MARKED_BESIDE_MEANS:
+        return keeping(len(levels), len(levels))
+    if targets is None:
+        return keeping(repeated, min(repeated, _MOST_MARKED))
+    common = sum(count >= max(5, len(places) / 500) for count in counts.values())
+    n_marked = min(common, _MOST_MARKED_BESIDE_MEANS)
+    codes, values = keeping(len(levels), 0).codes(cells, places), targets()
+    limits = usual_limits(values[:: -(-len(values) // _QUANTILE_ROWS)])
+    is_apart = _stand_apart(codes, len(levels), values, limits)
+    directions = _main_directions(values.clip(*limits))
+    # Such a level's mark says it all. Its mean would be shrunk, and would vary by the fold.
+    directions[is_apart[codes]] = 0
+    means = _cross_fitted_means(codes, len(levels), folds_of(table, rows), directions)
+    is_marked = is_apart | (np.arange(len(levels)) < n_marked)
+    order = np.argsort(~is_marked, kind="stable")
+    levels = [levels[code] for code in order]
+    # A value seen once may be a name or an address, and its mean gives away that row's target.
+    return keeping(repeated, int(is_marked.sum()), means[:, [*order[:repeated], -1]])
+
+
+def rows_for_levels(table: Table, column: int, sample: Index, counted: Array | None) -> Index:
+    """All rows if each of the column's levels can have a mark, so that no rare one is missed."""
+    every = slice(0, table.n_rows) if counted is None else counted
+    if isinstance(sample, slice) or (counted is not None and len(sample) == len(counted)):
+        return sample
+
+    def has_few(rows: Index) -> bool:
+        cells, places = table.distinct(rows, column)
+        present = np.flatnonzero(np.bincount(places)).tolist()
+        return len({level_of(cells[place]) for place in present}) <= _MOST_MARKED_BESIDE_MEANS
+
+    return every if has_few(sample[::64]) and has_few(every) else sample
+
+
+def folds_of(table: Table, rows: Index) -> Array:
+    """A fold for each row number, scrambled so that no pattern in the rows' order lines up."""
+    mixed = table.row_numbers(rows).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return ((mixed >> np.uint64(33)) % np.uint64(_FOLDS)).astype(np.intp)
+
+
+def _stand_apart(codes: Array, n_levels: int, targets: Array, limits: Array) -> Array:
+    """Whether each level has far more targets beyond the fences or `limits` than chance gives.
+
+    It takes two rows, and half of the level's. The clearest few are kept.
+    """
+    low, high = np.quantile(targets[:: -(-len(targets) // _QUANTILE_ROWS)], [0.25, 0.75], axis=0)
+    reach = np.where(high - low > 1e-9, _FENCE * (high - low), np.inf)
+    low, high = np.maximum(low - reach, limits[0]), np.minimum(high + reach, limits[1])
+    counts, chances = np.bincount(codes, minlength=n_levels), np.ones(n_levels)
+    sides = np.hstack([targets < low, targets > high])
+    for is_far in sides.T[sides.any(axis=0)]:
+        far = np.bincount(codes[is_far], minlength=n_levels)
+        (some,) = np.nonzero((far > 1) & (2 * far >= counts))
+        tail = bdtrc(far[some] - 1, counts[some], is_far.mean())
+        chances[some] = np.minimum(chances[some], tail)
+    is_apart = chances * np.count_nonzero(counts > 1) < _CHANCE
+    is_apart[np.argsort(chances, kind="stable")[_MOST_MARKED_BESIDE_MEANS:]] = False
+    return is_apart
+
+
+def _main_directions(targets: Array) -> Array:
+    """The leading principal components of the targets with tamed tails, of unit variance."""
+    low, middle, high = np.quantile(
+        targets[:: -(-len(targets) // _QUANTILE_ROWS)], [0.25, 0.5, 0.75], axis=0
+    )
+    is_spread = high - low > 1e-9
+    tamed = np.arcsinh((targets - middle) / np.where(is_spread, high - low, 1))
+    targets = np.where(is_spread, tamed, targets)
+    centred = targets - targets.mean(axis=0)
+    variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
+    kept = np.flatnonzero(variances > 1e-9 * variances[-1])[-_MOST_MEANS:]
+    return centred @ (directions[:, kept] / np.sqrt(variances[kept]))
+
+
+def _cross_fitted_means(codes: Array, n_levels: int, folds: Array, targets: Array) -> Array:
+    """Shrunk means from outside each fold, then from all rows: (folds + 1, levels + 1, outputs)."""
+    shape = (_FOLDS + 1, n_levels + 1)
+    cell = folds * shape[1] + codes
+
+    def outside_each_fold(values: Array) -> Array:
+        inside = np.bincount(cell, values, shape[0] * shape[1]).reshape(shape)
+        return inside.sum(axis=0) - inside
+
+    counts = outside_each_fold(np.ones(len(codes)))
+    means = np.zeros((*shape, targets.shape[1]))
+    for k, target in enumerate(targets.T):
+        sums = outside_each_fold(target)
+        # The variance between levels, from pairs of different rows that share a level.
+        pairs = max(counts[-1] @ (counts[-1] - 1), 1)
+        between = np.clip((sums[-1] @ sums[-1] - target @ target) / pairs, 1e-3, 0.9)
+        means[..., k] = sums / (counts + (1 - between) / between)
+    return 2 * means

@@ -1,0 +1,51 @@
+"""Whether the parts of an encoder from a file fit each other."""
+
+from typing import Any
+
+import numpy as np
+
+from elmwood._arrays.backend import Array
+from elmwood._data.encoding.encoder import Encoder
+
+# Hashed sparse features are the widest real input.
+_MOST_COLUMNS = 2**28
+
+
+def require_sound(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} does not fit the rest")
+
+
+def are_places(index: Array, count: int) -> bool:
+    return index.dtype.kind == "i" and bool(((index >= 0) & (index < count)).all())
+
+
+def check_encoder(encoder: Encoder) -> None:
+    numbers, count = encoder.numbers, encoder.n_columns
+    require_sound(0 < count <= _MOST_COLUMNS, "the number of columns")
+    require_sound(encoder.names is None or len(set(encoder.names)) == count, "the list of names")
+    shapes = {part.shape for part in (numbers.columns, numbers.centre, numbers.scale)}
+    require_sound(shapes == {(len(numbers.columns),)} and (numbers.scale > 0).all(), "the scaling")
+    require_sound(np.isfinite(numbers.centre).all(), "the scaling")
+    require_sound(are_places(numbers.gaps, len(numbers.columns)), "the list of gaps")
+    for category in encoder.categories:
+        levels, means = len(category.levels), category.means
+        require_sound(0 <= category.n_marked <= levels and means.ndim == 2, "a category")
+        require_sound(not means.shape[1] or len(means) == levels + 1, "a category")
+        counts = (*category.counts, category.n_rare)
+        require_sound(len(counts) <= levels + 1 and min(counts) >= 0, "a category")
+    if (known := encoder.covariance) is not None:
+        parts = known.columns, known.codes, known.mean, known.spread, known.noise, known.strata[0]
+        (size, rank), limits = known.loadings.shape, known.limits
+        require_sound(
+            {part.shape for part in parts} == {(size,)} and rank <= size, "the covariance"
+        )
+        are_finite = all(np.isfinite(a).all() for a in (*parts, known.loadings, known.strata))
+        require_sound(are_finite and (known.noise > 0).all(), "the covariance")
+        require_sound(
+            known.ends.shape == (2, size) and np.isfinite(known.ends).all(), "the covariance"
+        )
+        require_sound(limits is None or limits.shape == (2, encoder.width), "the covariance")
+    used = np.array([*numbers.columns.tolist(), *(each.column for each in encoder.categories)])
+    require_sound(not len(used) or are_places(used, count), "a column's number")
+    require_sound(len(np.unique(used)) == len(used), "a column's number")

@@ -1,0 +1,1 @@
+"""Measuring and drawing what a fitted model does."""

@@ -1,0 +1,86 @@
+"""What `elmwood fit` measured, kept in the model for its page: counts and means, and no rows."""
+
+from dataclasses import dataclass
+
+from elmwood._arrays.backend import Array
+from elmwood._inspect.plots.dependence import Effect
+from elmwood._records import record
+
+
+@record("score")
+@dataclass(frozen=True)
+class Score:
+    title: str
+    value: float | None
+    baseline: float | None
+    deviation: float | None
+    less_is_better: bool
+
+
+@record("confusion")
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """`counts[i, j]` rows of class i were predicted as j, among the commonest `labels`.
+
+    `actual` and `predicted` are those classes' totals, which count all `n_rows`.
+    """
+
+    labels: list[str]
+    counts: Array
+    actual: Array
+    predicted: Array
+    n_rows: int
+
+
+@record("residuals")
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """The occupied cells of a grid over predictions and their errors, true less predicted."""
+
+    predicted: Array
+    errors: Array
+    counts: Array
+
+
+@record("reliability")
+@dataclass(frozen=True, eq=False)
+class Reliability:
+    """Rows in groups by prediction: what each was `promised`, and what was `observed`.
+
+    For classes, `low` to `high` is a 90% interval for the observed share, which is that of the
+    class `label` or else of right answers. For amounts it holds 80% of the true values.
+    """
+
+    label: str | None
+    promised: Array
+    observed: Array
+    low: Array
+    high: Array
+    counts: Array
+
+
+@record("target_findings")
+@dataclass(frozen=True)
+class Outcome:
+    """How one target's held-out rows were predicted."""
+
+    target: str
+    errors: Confusion | Residuals
+    reliability: Reliability | None
+
+
+@record("findings")
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """`votes` is each fuzzy rule's mean share of the votes on training rows."""
+
+    source: str
+    n_rows: int
+    notes: list[str]
+    validation: str
+    n_trials: int
+    scores: list[Score]
+    outcomes: list[Outcome]
+    importances: Array | None
+    effects: list[Effect]
+    votes: Array | None

@@ -1,0 +1,1 @@
+"""Fitted models in files: our own format, and exports."""

@@ -1,0 +1,216 @@
+"""A fitted model as JSON and arrays, and back. Only records and our estimators can be built."""
+
+import dataclasses
+import datetime
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import elmwood
+from elmwood._arrays.backend import HOST, Array, Resident
+from elmwood._estimators.base import Estimator
+from elmwood._io.model_file.fields import check_fields
+from elmwood._io.model_file.parts import Part
+from elmwood._io.model_file.soundness import check_model
+from elmwood._io.model_file.streams import with_rows, without_rows
+from elmwood._records import NAMES, RECORDS
+
+# These say how a fit ran, and are no part of the model.
+_NOT_SAVED = ("verbose", "device")
+_STORED_KINDS = "biuf"
+# Parts of a model share arrays, and text arrays pad their cells, but only so far.
+_MOST_EXPANSION, _ALWAYS_ALLOWED = 64, 2**26
+
+
+class Flattener:
+    """Turns a value into JSON in which every object has one key, its type. Collects `arrays`."""
+
+    def __init__(self, resumable: bool) -> None:
+        self.resumable = resumable
+        self.arrays: dict[str, Array] = {}
+        self._seen: dict[int, tuple[str, Array]] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, Resident):
+            value = HOST.put(value)
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if type(value) in NAMES:
+            fields = {f.name: self(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            return {"record": [NAMES[type(value)], fields]}
+        if isinstance(value, Estimator):
+            return {"estimator": self._estimator(value)}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": self(list(value))}
+        if isinstance(value, Mapping):
+            return {"dict": [[self(key), self(item)] for key, item in value.items()]}
+        if sparse.issparse(value):
+            return {"csr": self([value.data, value.indices, value.indptr, value.shape])}
+        if isinstance(value, bytes):
+            return {"bytes": value.hex()}
+        if isinstance(value, datetime.date):
+            return {"datetime" if isinstance(value, datetime.datetime) else "date": str(value)}
+        if isinstance(value, np.dtype) or value in (np.float32, np.float64):
+            return np.dtype(value).name
+        if isinstance(value, np.random.Generator | np.random.RandomState):
+            return None
+        if callable(value):
+            return {"function": getattr(value, "__name__", type(value).__name__)}
+        raise TypeError(f"A model that holds a {type(value).__name__} cannot be saved.")
+
+    def _array(self, array: Array) -> Any:
+        # safetensors has no complex128.
+        if array.dtype.kind == "c":
+            return {"complex": self([array.real, array.imag])}
+        if array.dtype.kind not in _STORED_KINDS:
+            return {"objects": [array.dtype.str, self(array.tolist())]}
+        # safetensors scrambles any array that is not in C order.
+        if array.ndim == 2 and array.flags.f_contiguous and not array.flags.c_contiguous:
+            return {"transposed": self._stored(array, array.T)}
+        return {"array": self._stored(array, np.asarray(array, order="C"))}
+
+    def _stored(self, original: Array, ordered: Array) -> str:
+        name, _ = self._seen.setdefault(id(original), (str(len(self._seen)), original))
+        self.arrays[name] = ordered
+        return name
+
+    def _estimator(self, model: Estimator) -> list[Any]:
+        name = type(model).__name__
+        if getattr(elmwood, name, None) is not type(model):
+            raise TypeError(f"{name} is not one of elmwood's estimators, so it cannot be saved.")
+        given = model.get_params(deep=False).items()
+        parameters = {key: self(value) for key, value in given if key not in _NOT_SAVED}
+        fitted = {
+            key: value
+            for key, value in vars(model).items()
+            if _is_fitted_attribute(key) and (self.resumable or key not in model._resumable)
+        }
+        if "tracker_" in vars(model):
+            fitted |= with_rows(model) if self.resumable else without_rows(model)
+        return [name, parameters, {key: self(value) for key, value in fitted.items()}]
+
+
+class MissingFunctionError(ValueError):
+    pass
+
+
+@dataclasses.dataclass
+class Builder:
+    """The inverse of `Flattener`. What it builds stays in proportion to the file's `n_bytes`."""
+
+    arrays: Mapping[str, Array]
+    functions: Mapping[str, Callable[..., Any]]
+    n_bytes: int
+    _built: int = 0
+
+    def __call__(self, tree: Any) -> Any:
+        if isinstance(tree, list):
+            return [self(item) for item in tree]
+        if not isinstance(tree, dict):
+            return tree
+        ((kind, body),) = tree.items()
+        match kind:
+            case "float":
+                return float(body)
+            case "array":
+                return self._counted(self.arrays[body])
+            case "transposed":
+                return self._counted(self.arrays[body]).T
+            case "complex":
+                real, imaginary = self(body)
+                return real + 1j * imaginary.reshape(real.shape)
+            case "objects":
+                return self._objects(np.dtype(body[0]), self(body[1]))
+            case "record":
+                return Part(body[0], self._values(body[1]))
+            case "estimator":
+                name, parameters, fitted = body
+                parts = {"parameters": self._values(parameters), "fitted": self._values(fitted)}
+                return Part("estimator", {"name": name, **parts})
+            case "tuple":
+                return tuple(self(body))
+            case "dict":
+                return dict(self(body))
+            case "csr":
+                *parts, shape = self(body)
+                self._count(sum(shape))
+                matrix = sparse.csr_array(tuple(parts), shape=shape)
+                matrix.check_format()
+                # SciPy skips this for a matrix with no entries.
+                if (np.diff(matrix.indptr) < 0).any():
+                    raise ValueError("a sparse matrix's rows overlap")
+                return matrix
+            case "bytes":
+                return bytes.fromhex(body)
+            case "date" | "datetime":
+                return getattr(datetime, kind).fromisoformat(body)
+            case "function" if body in self.functions:
+                return self.functions[body]
+            case "function":
+                raise MissingFunctionError(
+                    f"The model uses your function {body!r}, and a model file holds no code. "
+                    f"Give it back: elmwood.load(path, functions={{{body!r}: ...}})."
+                )
+        raise KeyError(kind)
+
+    def _count(self, n_bytes: int) -> None:
+        self._built += abs(n_bytes)
+        if self._built > _MOST_EXPANSION * self.n_bytes + _ALWAYS_ALLOWED:
+            raise ValueError("its arrays are far larger than the file")
+
+    def _counted(self, array: Array) -> Array:
+        # An empty array takes no room, however long its other axes.
+        self._count(array.nbytes + sum(array.shape))
+        return array
+
+    def _objects(self, dtype: np.dtype[Any], cells: Any) -> Array:
+        if dtype.kind in _STORED_KINDS + "V" or not dtype.itemsize:
+            raise TypeError(dtype.str)
+        self._count(np.array(cells, dtype=object).size * dtype.itemsize)
+        return np.array(cells, dtype=dtype)
+
+    def _values(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self(value) for name, value in fields.items()}
+
+    def built(self, part: Part) -> Any:
+        if part.kind == "estimator":
+            return self._estimator(**part.fields)
+        record = _record_named(part.kind)(**part.fields)
+        check_fields(record)
+        return record
+
+    def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        kind = getattr(elmwood, name)
+        if not issubclass(kind, Estimator) or not all(map(_is_fitted_attribute, fitted)):
+            raise TypeError(name)
+        if not parameters.keys().isdisjoint(_NOT_SAVED):
+            raise TypeError(name)
+        model = kind(**parameters)
+        vars(model).update(fitted)
+        if fitted:
+            # A user's function may rightly refuse made-up rows.
+            check_model(model, may_run=not self.functions)
+        return model
+
+
+def _record_named(name: str) -> Any:
+    """Records are known once imported, and a model may hold parts that another estimator made."""
+    if name not in RECORDS:
+        for public in filter(lambda each: each[0].isupper(), elmwood.__all__):
+            getattr(elmwood, public)
+    return RECORDS[name]
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")

@@ -1,0 +1,61 @@
+# mypy: disable-error-code="attr-defined, no-any-return, union-attr"
+"""The unsupervised ELM: the outputs that change least along edges, and their clusters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from elmwood._arrays.backend import Array
+from elmwood._arrays.linalg import squared_norms
+from elmwood._methods.graphs.anchors import Anchors, Forms, cell_means, penalty
+from elmwood._methods.graphs.means import k_means, refined
+from elmwood._methods.graphs.space import unit
+from elmwood._records import record
+
+
+@record("partition")
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """The clusters' `centres`, among embedded rows brought to length 1."""
+
+    centres: Array
+
+    def __call__(self, embedded: Array) -> Array:
+        points = _directions(embedded)
+        return (squared_norms(self.centres) - 2 * points @ self.centres.T).argmin(axis=1)
+
+
+def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> Array:
+    """The β of least penalty whose outputs are centred and uncorrelated."""
+    size, total = anchors.size, forms.hidden.shape[0]
+    count = min(width, size - 1)
+    beta = np.zeros((size, width))
+    if not count:
+        return beta
+    spread = forms.spread - np.outer(total * forms.mean, forms.mean)
+    # Adding the spread changes no eigenvector, and keeps the cost definite through any rounding.
+    cost = penalty(forms, anchors, alpha) + 1e-2 * forms.spread
+    vectors = scipy.linalg.eigh(spread, cost, subset_by_index=(size - count, size - 1))[1][:, ::-1]
+    vectors = vectors - forms.mean @ vectors
+    variances = (vectors * (spread @ vectors)).sum(axis=0) / total
+    signs = np.sign(vectors[abs(vectors).argmax(axis=0), np.arange(count)])
+    beta[:, :count] = vectors * signs / np.sqrt(np.maximum(variances, 1e-12 / total))
+    return beta
+
+
+def partition(
+    forms: Forms, beta: Array, weights: Array, n_clusters: int, rng: np.random.Generator
+) -> Partition:
+    """By k-means, first on the means of the nodes' rows. The largest cluster comes first."""
+    points, hidden = _directions(forms.hidden @ beta), forms.hidden
+    shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
+    cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
+    centres = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
+    (centres,), (masses,), _ = refined(points, weights, centres[None])
+    return Partition(centres[np.argsort(-masses, kind="stable")])
+
+
+def _directions(embedded: Array) -> Array:
+    """With the constant output, separate clusters point at right angles, whatever their sizes."""
+    return unit(np.column_stack([np.ones(len(embedded)), embedded]))

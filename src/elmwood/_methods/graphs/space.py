@@ -1,0 +1,107 @@
+# mypy: disable-error-code="arg-type, attr-defined, comparison-overlap, no-any-return"
+"""The coordinates in which rows are compared.
+
+Between wide rows, distances are mostly noise, and between counts of words mostly length.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from elmwood._arrays.backend import HOST, Array, dense, namespace
+from elmwood._arrays.linalg import squared_norms
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._methods.hierarchy.codes import tamed
+from elmwood._methods.hierarchy.subspace import principal_subspace
+from elmwood._records import record
+
+_WIDEST_PLAIN, _LEAST_AXES = 64, 50
+_ROUNDS = 4
+_SAMPLE_CELLS, _LEAST_SAMPLE = 2**21, 4096
+_MOST_WORDS = 10_000
+# Counts have under `_FILLED` of their cells in use, and mostly in columns that under `_RARE` use.
+_FILLED, _RARE = 0.1, 0.25
+_NEARLY_ALL = 0.6
+# Keeps the zeros of an empty row, and is above the smallest float32.
+LEAST_SQUARE = 1e-30
+
+
+@record("counts")
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """As tf-idf: asinh((x - zero) × rate) × rarity in the chosen columns, brought to length 1."""
+
+    columns: Array
+    zeros: Array
+    rates: Array
+    rarities: Array
+
+    def __call__(self, x: Array) -> Array:
+        x = x[:, self.columns]
+        if not sparse.issparse(x):
+            return unit(namespace(x).asinh((x - self.zeros) * self.rates) * self.rarities)
+        values = np.arcsinh(x.data * self.rates[x.indices]) * self.rarities[x.indices]
+        owners = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
+        values /= np.sqrt(np.bincount(owners, values**2) + LEAST_SQUARE)[owners]
+        return sparse.csr_array((values, x.indices, x.indptr), shape=x.shape)
+
+
+@record("graph_space")
+@dataclass(frozen=True, eq=False)
+class Space:
+    """x @ axes - origin, where there are `axes`. Rows of `counts` are compared by their angles."""
+
+    counts: Counts | None
+    axes: Array
+    origin: Array
+
+    def __call__(self, x: Array) -> Array:
+        if self.counts is not None:
+            return unit(self.counts(x) @ self.axes - self.origin)
+        return (dense(x) if self.axes is None else x @ self.axes) - self.origin
+
+
+def unit(rows: Array) -> Array:
+    return rows / (squared_norms(rows)[:, None] + LEAST_SQUARE) ** 0.5
+
+
+def learn_space(rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Generator) -> Space:
+    """Wide rows are seen along their leading axes, less the variance that noise would have."""
+    count, some = max(_LEAST_AXES, 2 * n_groups), rows.glimpse()
+    if rows.n_inputs <= max(_WIDEST_PLAIN, count):
+        return Space(None, None, np.median(dense(some), axis=0))
+    most = max(_SAMPLE_CELLS * some.shape[0] // max(some.size, 1), _LEAST_SAMPLE)
+    sample = tamed(rows).sample(most, rng)
+    counts = _counts(sample.x) if may_reweigh else None
+    x = sample.x if counts is None else counts(sample.x)
+    count = min(count, *x.shape)
+    found = principal_subspace(Rows.of(Block(x, None, sample.w), HOST), count, _ROUNDS, 1e-2, rng)
+    variances = np.maximum(found.variances, 1e-300)
+    axes = found.axes * np.sqrt(1 - 0.99 * variances[-1] / variances)
+    return Space(counts, axes, found.mean @ axes)
+
+
+def _counts(x: Array) -> Counts | None:
+    """Scaling has moved the zeros of dense columns, which are then their medians."""
+    n_rows, width = x.shape
+    zeros = np.zeros(width)
+    if not sparse.issparse(x):
+        some = np.sort(x[:: -(-n_rows // 101)], axis=0)
+        zeros = some[len(some) // 2]
+        if np.mean(some != zeros) > _FILLED:
+            return None
+        x = sparse.csr_array(x - zeros)
+    uses = np.bincount(x.indices, x.data != 0, width)
+    is_rare = uses <= max(_RARE * n_rows, 2)
+    # A column that one row uses joins it to no other.
+    columns = np.sort(np.argsort(-uses, kind="stable")[: min(_MOST_WORDS, (uses > 1).sum())])
+    if len(columns) <= _WIDEST_PLAIN or uses[is_rare].sum() < uses.sum() / 2:
+        return None
+    totals, squares = (np.bincount(x.indices, abs(x.data) ** power, width) for power in (1, 2))
+    is_mark = squares * uses <= 1.001 * totals**2
+    # Measurements beside the marks of categories' levels are a table, and rarity would erase them.
+    if is_mark[is_rare].all() and not is_mark[uses > _NEARLY_ALL * n_rows].all():
+        return None
+    uses, totals = uses[columns], totals[columns]
+    return Counts(columns, zeros[columns], 2 * uses / totals, np.log((n_rows + 1) / uses))

@@ -1,0 +1,145 @@
+# mypy: disable-error-code="attr-defined, no-any-return"
+"""The semi-supervised ELM: a ridge readout that must also change little along the graph's edges."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.linalg import solve_lower
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._methods.graphs.anchors import Anchors, Forms, penalty
+from elmwood._methods.graphs.space import Space
+
+# In order of preference.
+_SMOOTHINGS = (1.0, 10.0, 0.1, 0.01)
+_MOST_UNSEEN = 2000
+# Scores smaller than this are not stretched, since they may be mere rounding.
+_ROUNDING = 1e-9
+# A mean within this many standard errors of zero is taken for chance.
+_ERRORS = 3
+
+
+@dataclass(frozen=True)
+class Spread:
+    """`unseen` has labelled rows' scores, each as if its label had been left out."""
+
+    beta: Array
+    smoothing: float
+    unseen: Block
+    errors: Array
+
+
+@dataclass(frozen=True)
+class _Modes:
+    """A `basis` for β in which the penalty is the identity and HᵀH is diag(`energies`).
+
+    So every smoothing is one division. `pulls` is HᵀT in that basis. H and T are those of the
+    labelled rows, weighted and about their means, which are `mean` and `shares`.
+    """
+
+    basis: Array
+    energies: Array
+    pulls: Array
+    mean: Array
+    shares: Array
+    weight: float
+
+
+def spread_labels(
+    labelled: Rows,
+    space: Space,
+    anchors: Anchors,
+    forms: Forms,
+    smoothing: float | None,
+    alpha: float,
+    rng: np.random.Generator,
+) -> Spread:
+    """A `smoothing` of None is the first of a few that no other clearly beats.
+
+    With few labels the outputs shrink, and the fitted intercept would give nearly every row the
+    commonest label. So they are centred over all rows, as in Poisson learning, and a line fitted
+    to the left-out scores undoes the shrinking.
+    """
+    unseen = labelled.sample(_MOST_UNSEEN, rng)
+    hidden, weights = anchors.matrix(space(unseen.x)), unseen.weights()
+    cost = penalty(forms, anchors, alpha)
+    if labelled.n_rows <= min(anchors.size, _MOST_UNSEEN):
+        modes = _modes_of_few(Block(hidden, unseen.t, weights), cost)
+    else:
+        modes = _modes_of_many(labelled, space, anchors, cost)
+    along, wanted = hidden @ modes.basis - modes.mean @ modes.basis, unseen.t - modes.shares
+    offset = (modes.mean - forms.mean) @ modes.basis
+    # Leaving a label out also moves the intercept away from it, which is no part of that.
+    moved = (
+        wanted * (weights / np.maximum(modes.weight - weights, _ROUNDING * modes.weight))[:, None]
+    )
+
+    def solved(strength: float) -> Spread:
+        gains = 1 / (modes.energies + strength * modes.weight / labelled.n_rows)
+        solution = gains[:, None] * modes.pulls
+        leverages = weights * (along**2 @ gains + 1 / modes.weight)
+        residuals = (wanted - along @ solution) / np.maximum(1 - leverages, 1e-6)[:, None]
+        centred = wanted - residuals + offset @ solution + moved
+        middle = _clear_mean(replace(unseen, x=centred))
+        found = centred - middle
+        energy = weights @ (found * found).sum(1)
+        is_flat = energy <= _ROUNDING**2 * weights.sum()
+        stretch = 1.0 if is_flat else max(weights @ (found * wanted).sum(1) / energy, 1.0)
+        beta = modes.basis @ (solution * stretch)
+        errors = ((stretch * found - wanted) ** 2).sum(1) * weights
+        beta += modes.shares - forms.mean @ beta - stretch * middle
+        return Spread(beta, strength, replace(unseen, x=modes.shares + stretch * found), errors)
+
+    fits = [solved(strength) for strength in (_SMOOTHINGS if smoothing is None else [smoothing])]
+    best = min(fits, key=lambda fit: fit.errors.sum())
+    return next(fit for fit in fits if _is_close(fit.errors - best.errors))
+
+
+def _modes_of_few(labelled: Block, cost: Array) -> _Modes:
+    """With fewer labels than nodes, they span all the modes that matter."""
+    weight, roots = labelled.w.sum(), np.sqrt(labelled.w)[:, None]
+    hidden = labelled.x.toarray()
+    mean, shares = labelled.w @ hidden / weight, labelled.w @ labelled.t / weight
+    factor = scipy.linalg.cholesky(cost.T, lower=True, overwrite_a=True, check_finite=False)
+    whitened = solve_lower(factor, (roots * (hidden - mean)).T)
+    energies, turn = np.linalg.eigh(whitened.T @ whitened)
+    is_kept = energies > 1e-13 * max(energies[-1], weight / len(labelled))
+    energies, turn = energies[is_kept], turn[:, is_kept]
+    basis = solve_lower(factor, whitened @ (turn / np.sqrt(energies)), transposed=True)
+    pulls = (turn * np.sqrt(energies)).T @ (roots * (labelled.t - shares))
+    return _Modes(basis, energies, pulls, mean, shares, weight)
+
+
+def _modes_of_many(labelled: Rows, space: Space, anchors: Anchors, cost: Array) -> _Modes:
+    space, nodes = labelled.backend.put((space, anchors))
+
+    def on_block(block: Block) -> list[Array]:
+        hidden = nodes.matrix(space(block.x))
+        targets, weights = HOST.put((block.t, block.weights()))
+        across = (hidden * weights[:, None]).T.tocsr()
+        return [across @ hidden, across @ targets]
+
+    gram, cross = labelled.sum(on_block, width=anchors.size, stage="Reading labels")
+    # The rows of H, and those of T, each sum to 1.
+    weight = cross.sum()
+    mean, shares = cross.sum(axis=1) / weight, cross.sum(axis=0) / weight
+    energies, basis = scipy.linalg.eigh(gram.toarray() - np.outer(weight * mean, mean), cost)
+    pulls = basis.T @ (cross - np.outer(weight * mean, shares))
+    return _Modes(basis, np.maximum(energies, 0), pulls, mean, shares, weight)
+
+
+def _clear_mean(scores: Block) -> Array:
+    """The scores' mean, shrunk to zero unless it stands out from their scatter in each class."""
+    shares = scores.weights() / scores.weights().sum()
+    members = scores.t * shares[:, None]
+    centres = members.T @ scores.x / np.maximum(members.sum(axis=0), 1e-300)[:, None]
+    doubt = shares**2 @ ((scores.x - scores.t @ centres) ** 2).sum(axis=1)
+    mean = shares @ scores.x
+    return mean * max(1 - _ERRORS**2 * doubt / (mean @ mean or 1), 0)
+
+
+def _is_close(excess: Array) -> bool:
+    """Within one standard error."""
+    return bool(excess.mean() <= excess.std() / len(excess) ** 0.5)

@@ -1,0 +1,50 @@
+# mypy: disable-error-code="no-any-return"
+"""A network's last guard: near the targets inside the training ranges, at most linear outside."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from elmwood._arrays.backend import HOST, Array, dense, namespace
+from elmwood._data.blocks.ranges import ranges_of
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.encoding.targets import MARGIN, range_of
+from elmwood._records import record
+
+
+@record("guard")
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """The ranges of the `features` and of the `targets`, each as two rows."""
+
+    features: Array
+    targets: Array
+
+    def __call__(self, x: Array, scores: Array) -> Array:
+        """Far out, the margin is the targets' range for each range that a row lies outside."""
+        xp, (least, most) = namespace(scores), self.targets
+        margin = MARGIN * (most - least)
+        if not xp.any((scores < least - margin) | (scores > most + margin)):
+            return scores
+        x, (low, high) = dense(x[:, : self.features.shape[1]]), self.features
+        beyond = xp.clip(xp.maximum(low - x, x - high), 0.0, None) @ self.rates
+        margin = xp.maximum(margin, beyond[:, None] * (most - least))
+        return xp.minimum(xp.maximum(scores, least - margin), most + margin)
+
+    @property
+    def rates(self) -> Array:
+        low, high = self.features
+        return (high > low) / (high - low + 1e-30)
+
+
+def learn_guard(rows: Rows, earlier: Guard | None) -> Guard:
+    """Rows that stay sparse keep no ranges, so their margin never grows."""
+
+    def ends(block: Block) -> Array:
+        parts = [range_of(block.t), *([] if rows.is_sparse else [ranges_of(block.x)])]
+        return np.hstack(parts)
+
+    found = replace(rows, backend=HOST).map(ends, work_per_row=32 * rows.n_inputs)
+    found += [np.hstack([earlier.targets, earlier.features])] if earlier else []
+    both = np.array([np.min(found, axis=(0, 1)), np.max(found, axis=(0, 1))])
+    return Guard(both[:, rows.n_outputs :].copy(), both[:, : rows.n_outputs].copy())

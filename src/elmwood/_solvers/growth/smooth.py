@@ -1,0 +1,161 @@
+"""Random smooth nodes, which beat grown ones on a smooth function of a few inputs."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from elmwood._arrays.backend import HOST, Array
+from elmwood._basis.draw import Source
+from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.narrow import Link
+from elmwood._basis.warp import Columns, Warp
+from elmwood._data.blocks.ranges import ranges_of
+from elmwood._data.blocks.rows import Block
+from elmwood._data.encoding.targets import MARGIN
+from elmwood._solvers.growth.policy import Grown, Plan
+from elmwood._solvers.ridge.cautious import CautiousFit, cautious_ridge, probes_of
+
+_MOST_FEATURES = 4
+# With more features than this, smooth nodes are worth trying only on nearly clean data.
+_ALWAYS_UP_TO = 2
+_NEARLY_CLEAN = 0.01
+_LEAST_IMPORTANCE = 1e-3
+_NODES = ("tanh", "gaussian")
+_COUNTS = (60, 160, 400, 800)
+_SCALES = (1.0, 0.4, 2.5)
+_MOST_ROWS, _MOST_HELD = 4000, 2500
+_PRECISE, _EXACT = 1e-8, 1e-11
+_DECISIVE = 0.1
+_OUTER_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Smooth:
+    """A layer and its ridge. Any `trend` is for its first nodes, which are 0 on the rows."""
+
+    layer: Layer
+    alpha: float
+    trend: Array | None
+
+    def continued(self, machine: Machine) -> Machine:
+        """A readout of the layer, made to go on past the rows along its own overall slope."""
+        if self.trend is None or machine.layer.size != self.layer.size:
+            return machine
+        beta = machine.beta.copy()
+        beta[: len(self.trend)] = self.trend
+        return replace(machine, beta=beta)
+
+
+def smooth_fit(
+    plan: Plan, grown: Grown, importances: Array, alpha: float | None, rng: np.random.Generator
+) -> Smooth | None:
+    """A fit with less error than `grown` on the rows that it held out, if one is found.
+
+    `importances` has each feature's share in what `grown` predicts. Ridges, such as a given
+    `alpha`, are for the weights of `grown.sample`.
+    """
+    sample, unseen = grown.sample, grown.unseen
+    is_few = len(importances) <= _ALWAYS_UP_TO
+    features = np.flatnonzero((importances > _LEAST_IMPORTANCE) | is_few)
+    is_clean = _error(unseen.x, unseen) < _NEARLY_CLEAN * sample.t.shape[1]
+    most = _MOST_FEATURES if is_clean else _ALWAYS_UP_TO
+    if not 0 < len(features) <= most or sparse.issparse(sample.x):
+        return None
+    judged = rng.permutation(len(unseen))[:_MOST_HELD]
+    others = rng.permutation(np.setdiff1d(np.arange(len(sample)), grown.held[judged]))
+    chosen = np.concatenate([grown.held[judged], others])[:_MOST_ROWS]
+    x = HOST.put(sample.x[:, features])
+    rows, unseen = HOST.put(Block(x, sample.t, sample.w)[chosen]), unseen[judged]
+    rival = _error(unseen.x, unseen)
+    # Only a precise fit gains by going on past the rows. Any other might plunge there.
+    for outer in (_OUTER_ROWS, 0) if is_clean and not plan.nodes else (0,):
+        ends = _ends(x, outer)
+        probes = probes_of(x, ends[0], ends[1], rng)
+        attempts = _attempts(plan, rows, ends, probes, alpha, rng)
+        if (best := min(attempts, key=lambda fit: fit.risk)).risk < _PRECISE:
+            break
+
+    def error(fit: CautiousFit) -> float:
+        """Noise differs more between samples than close models do, so the rows are the same."""
+        return _error(fit.scores[: len(unseen)], unseen) * fit.magnification
+
+    if error(best) > _DECISIVE * rival:
+        # A small gain proves nothing beside outliers, nor repays leaving the targets' range.
+        safe = [fit for fit in attempts if _stays_near(fit.machine(probes), rows.t)]
+        if not safe or grown.report.n_outliers:
+            return None
+        best = min(safe, key=lambda fit: fit.risk)
+    if not error(best) < rival:
+        return None
+    layer = best.machine.layer
+    layer = replace(layer, warp=replace(layer.warp, columns=features))
+    if plan.nodes:
+        return Smooth(layer, best.alpha, None)
+    fitted = best.machine(rows.x)
+    slopes = np.linalg.lstsq(rows.x - rows.x.mean(axis=0), fitted - fitted.mean(axis=0))[0]
+    return Smooth(Layer((_beyond(x, ends, features), layer)), best.alpha, np.vstack([slopes] * 2))
+
+
+def _attempts(
+    plan: Plan,
+    rows: Block,
+    ends: Array,
+    probes: Array,
+    alpha: float | None,
+    rng: np.random.Generator,
+) -> list[CautiousFit]:
+    """Ever more nodes, for as long as they halve the risk."""
+    fits: list[tuple[CautiousFit, float]] = []
+    scales: tuple[float, ...] = _SCALES
+    before = np.inf
+    for count in _COUNTS:
+        for scale in scales:
+            layer = _drawn(plan, rows, ends, count, scale, rng)
+            fits.append((cautious_ridge(rows, layer, probes, alpha), scale))
+        best, scale = min(fits, key=lambda pair: pair[0].risk)
+        if not _EXACT < best.risk < before / 2:
+            break
+        before, scales = best.risk, _SCALES if count == _COUNTS[0] else (scale,)
+    return [fit for fit, _ in fits]
+
+
+def _ends(x: Array, outer: int) -> Array:
+    """Each feature's range, widened at either end by as much as its `outer` rows span."""
+    ordered, outer = np.sort(x, axis=0), min(outer, len(x) - 1)
+    low, high = ranges_of(x)
+    most = MARGIN * (high - low)
+    below, above = ordered[outer] - ordered[0], ordered[-1] - ordered[-1 - outer]
+    return np.array([low - np.minimum(below, most), high + np.minimum(above, most)])
+
+
+def _drawn(
+    plan: Plan, rows: Block, ends: Array, count: int, scale: float, rng: np.random.Generator
+) -> Layer:
+    """The user's nodes go on for ever. Ours are flat beyond `ends`."""
+    each, scale = np.arange(ends.shape[1]), scale * plan.weight_scale
+    if plan.nodes:
+        warp: Columns | Warp = Columns(each)
+    else:
+        warp = Warp(each, ends, 1 / np.maximum(np.diff(ends, axis=0), 1e-30))
+    nodes, init = plan.nodes or _NODES, plan.init if plan.nodes else "random"
+    source = Source(replace(rows, x=warp(rows.x)), rng, init, scale, count)
+    return Layer(tuple(source.group(node, -(-count // len(nodes))) for node in nodes), warp)
+
+
+def _beyond(x: Array, ends: Array, features: Array) -> Link:
+    """Links from the lower `ends` downwards, and then from the upper ones upwards."""
+    low, high = ranges_of(x)
+    margin = MARGIN * (high - low)
+    lows, highs = np.concatenate([low - margin, ends[1]]), np.concatenate([ends[0], high + margin])
+    ones = np.ones(ends.size)
+    return Link("linear", ones, -ends.ravel(), False, np.tile(features, 2), lows, highs)
+
+
+def _stays_near(scores: Array, targets: Array) -> bool:
+    low, high = targets.min(axis=0), targets.max(axis=0)
+    return bool((np.maximum(low - scores, scores - high) <= MARGIN * (high - low)).all())
+
+
+def _error(scores: Array, rows: Block) -> float:
+    return float(np.average(np.square(scores - rows.t).sum(axis=1), weights=rows.w))

@@ -1,0 +1,200 @@
+# mypy: disable-error-code="no-any-return"
+"""The certificate: the one place where a machine is declared to meet its constraints."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elmwood._arrays.backend import Array
+from elmwood._basis.dense import Projection
+from elmwood._basis.layer import Machine
+from elmwood._basis.steps import STEP, UNUSED, Steps, hinge
+from elmwood._data.encoding.boxes import Box, rounded_down
+from elmwood._data.encoding.targets import Values
+from elmwood._records import record
+from elmwood._solvers.proofs import taylor
+from elmwood._solvers.proofs.demands import Demands, Side
+from elmwood._solvers.proofs.enclosure import can_enclose, least_sum
+
+MOST_CELLS = 200_000
+_BY_CONSTRUCTION = "by construction, node by node"
+_BY_SEARCH = "by branch and bound"
+_BY_CLIPPING = "by clipping the output"
+_BY_EVALUATION = "by evaluation, to within rounding"
+
+
+@record("proof")
+@dataclass(frozen=True)
+class Proof:
+    """One constraint's. It holds with at least `margin` to spare, in its own units.
+
+    If it is not proved, `margin` is NaN, or is negative at the `counterexample` that was found.
+    """
+
+    constraint: str
+    is_proved: bool
+    method: str
+    margin: float
+    n_cells: int = 0
+    counterexample: dict[str, float] | None = None
+
+    def __str__(self) -> str:
+        cells = f"{_BY_SEARCH} on {self.n_cells:,} cells"
+        method = self.method.replace(_BY_SEARCH, cells)
+        if self.is_proved:
+            return f"{self.constraint}: proved {method}; margin {self.margin:.3g}"
+        if self.counterexample is None:
+            return f"{self.constraint}: NOT PROVED {method}"
+        where = ", ".join(f"{name} = {value:.9g}" for name, value in self.counterexample.items())
+        return f"{self.constraint}: VIOLATED by {-self.margin:.3g} at {where}"
+
+
+@record("limit")
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """`output` is clipped to `low` and `high` within `box`, or everywhere if that is None."""
+
+    output: int
+    low: float
+    high: float
+    box: Box | None
+
+
+@record("certificate")
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """True if every constraint is proved, in exact arithmetic, over its whole region.
+
+    In the regions, computed predictions are within `rounding` of a function that obeys them.
+    Bounds on the output hold exactly, so if nothing else was asked, `rounding` is 0.
+    """
+
+    proofs: tuple[Proof, ...]
+    rounding: float
+    regions: tuple[Box, ...]
+    limits: tuple[Limit, ...]
+
+    def __bool__(self) -> bool:
+        return all(proof.is_proved for proof in self.proofs)
+
+    def __repr__(self) -> str:
+        count = sum(proof.is_proved for proof in self.proofs)
+        lines = [f"Certificate: {count} of {len(self.proofs)} constraints proved"]
+        lines += [f"  {proof}" for proof in self.proofs]
+        if self.rounding:
+            lines.append(f"  Rounding moves a prediction by at most {self.rounding:.2g}")
+        return "\n".join(lines)
+
+    @property
+    def is_clipped(self) -> bool:
+        """Whether the limits do more than absorb rounding."""
+        return any(_BY_CLIPPING in proof.method for proof in self.proofs)
+
+    def clip(self, x: Array, values: Array) -> Array:
+        """`values`, as (rows, outputs) in the user's units, within the limits."""
+        values = values.copy()
+        for limit in self.limits:
+            rows = slice(None) if limit.box is None else limit.box.holds(x)
+            values[rows, limit.output] = values[rows, limit.output].clip(limit.low, limit.high)
+        return values
+
+
+@dataclass(frozen=True)
+class Verdict:
+    method: str
+    search: taylor.Search
+
+    @property
+    def is_proved(self) -> bool:
+        return self.search.least >= 0
+
+
+def verdict_on(machine: Machine, side: Side, most_cells: int = MOST_CELLS) -> Verdict:
+    nothing = np.zeros(0)
+    if can_enclose(machine.layer, side) and (least := least_sum(machine, side)) >= 0:
+        return Verdict(_BY_CONSTRUCTION, taylor.Search(least, 0, nothing, nothing))
+    is_narrow = np.count_nonzero(side.box.radius) <= taylor.MOST_FEATURES
+    if is_narrow and taylor.can_expand(machine.layer):
+        return Verdict(_BY_SEARCH, taylor.search(machine, side, most_cells))
+    return Verdict(_BY_CONSTRUCTION, taylor.Search(math.nan, 0, nothing, nothing))
+
+
+def certify(
+    machine: Machine | None,
+    demands: Demands,
+    verdicts: Sequence[Verdict],
+    targets: Values,
+    name_point: Callable[[Array], dict[str, float]],
+    dtype: str = "float64",
+) -> Certificate:
+    """`verdicts` are this machine's, on `demands.sides`. Clipping alone needs no machine."""
+    found: list[list[Proof]] = [[] for _ in demands.names]
+    for side, verdict in zip(demands.sides, verdicts, strict=True):
+        search, margin, where = verdict.search, verdict.search.least, None
+        if search.values.min(initial=0) < 0:
+            margin, where = float(search.values[0]), name_point(search.suspects[0])
+        proof = Proof("", verdict.is_proved, verdict.method, margin, search.n_cells, where)
+        found[side.source].append(proof)
+    for side in demands.held:
+        found[side.source].append(Proof("", True, _BY_CLIPPING, 0.0))
+    rounding = 0.0
+    if machine is not None:
+        errors = rounding_errors(machine, demands.hull, dtype)
+        for pin in demands.pins:
+            miss = abs(float(machine(pin.point[None, :])[0, pin.output]) - pin.target)
+            is_met = bool(miss <= errors[pin.output])
+            margin = 0.0 if is_met else -miss * float(targets.scale[pin.output])
+            where = None if is_met else name_point(pin.point)
+            found[pin.source].append(Proof("", is_met, _BY_EVALUATION, margin, 0, where))
+        # Enough for a pinned value too, which misses by one such error and is checked with one.
+        eps, shift = np.finfo(dtype).eps, max((pin.shift for pin in demands.pins), default=0)
+        rounding = float(
+            ((4 * errors + shift) * targets.scale + 4 * eps * np.abs(targets.centre)).max()
+        )
+    sides = demands.sides + demands.held
+    limits = [_limit(side, side.box) for side in demands.sides if side.order == 0]
+    limits += [_limit(side, side.box if side.has_region else None) for side in demands.held]
+    proofs = tuple(map(_joined, demands.names, found, strict=True))
+    return Certificate(proofs, rounding, tuple(side.box for side in sides), tuple(limits))
+
+
+def rounding_errors(machine: Machine, box: Box, dtype: str = "float64") -> Array:
+    """The most by which rounding moves each output in `box`, that of scaling included."""
+    sizes, shifts = np.hstack([_sensitivity(group, box) for group in machine.layer.groups])
+    n_terms, n_features = machine.layer.size + 64, len(box.low) + 8
+    per_node = n_terms * sizes + n_features * shifts
+    return np.finfo(dtype).eps * (
+        per_node @ np.abs(machine.beta) + n_terms * abs(machine.intercept)
+    )
+
+
+def _sensitivity(group: Any, box: Box) -> Array:
+    """Each node's greatest size, and its change for a relative change in all that it adds up."""
+    if isinstance(group, Steps):
+        ends = [(end[group.features] - group.weights) * group.rates for end in (box.low, box.high)]
+        highest = np.where(group.shapes == STEP, 1, np.maximum(hinge(np.maximum(*ends), 0), 1))
+        is_used = group.shapes != UNUSED
+        sizes = np.abs(group.biases) * np.where(is_used, highest, 1).prod(axis=0)
+        extents = (box.reach[group.features] + np.abs(group.weights)) * np.abs(group.rates)
+        return np.array([sizes, 1.5 * sizes * (is_used * extents).sum(axis=0)])
+    if isinstance(group, Projection):
+        extents = box.reach @ np.abs(group.weights) + np.abs(group.biases)
+        return np.array([extents if group.node == "linear" else 1 + 0 * extents, extents])
+    lengths = np.linalg.norm(box.reach) + np.linalg.norm(group.weights, axis=0)
+    return np.array([1 + 0 * lengths, (group.biases * lengths) ** 2])
+
+
+def _limit(side: Side, box: Box | None) -> Limit:
+    inner = -side.sign * rounded_down(-side.sign * side.bound) + 0.0
+    ends = (inner, math.inf) if side.sign > 0 else (-math.inf, inner)
+    return Limit(side.terms[0].output, *ends, box)
+
+
+def _joined(name: str, parts: list[Proof]) -> Proof:
+    worst = min(parts, key=lambda p: (p.is_proved, p.counterexample is None, p.margin))
+    method = " and ".join(dict.fromkeys(part.method for part in parts))
+    n_cells = sum(part.n_cells for part in parts)
+    return Proof(name, worst.is_proved, method, worst.margin + 0.0, n_cells, worst.counterexample)

@@ -1,0 +1,119 @@
+"""Least squares under linear constraints, as Lawson and Hanson's least-distance problem."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from elmwood._arrays.backend import Array
+from elmwood._arrays.linalg import cholesky, solve_lower, squared_norms
+from elmwood._basis.layer import Layer
+from elmwood._data.blocks.sums import Moments
+from elmwood._solvers.proofs.demands import Pin
+
+_RESOLUTION = 1e-13
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`duals` are the inequalities' multipliers, which are 0 where there is room to spare."""
+
+    x: Array
+    duals: Array
+
+
+class Program:
+    """Minimise xᵀ gram x / 2 - rightᵀ x, with `pinned` @ x = `targets`."""
+
+    def __init__(self, gram: Array, right: Array, pinned: Array, targets: Array) -> None:
+        guard = _RESOLUTION * gram.diagonal() + 1e-300
+        while (factor := cholesky(gram, guard)) is None:
+            guard = 10 * guard
+        # In the variables factorᵀ x, the objective is the distance from `best`.
+        self.factor, self.best = factor, solve_lower(factor, right)
+        self.fixed, self.can_pin = np.zeros((len(gram), 0)), True
+        if len(pinned):
+            rows = self._whitened(pinned)
+            self.best += np.linalg.lstsq(rows, targets - rows @ self.best)[0]
+            self.fixed = scipy.linalg.orth(rows.T)
+            self.can_pin = bool(np.allclose(rows @ self.best, targets, 1e-7, 1e-7))
+
+    def solve(self, rows: Array, least: Array) -> Answer | None:
+        """The minimum with rows @ x ≥ least, or None if there is no such x."""
+        if not self.can_pin:
+            return None
+        rows = self._whitened(rows)
+        lengths = np.sqrt(squared_norms(rows)) + 1e-150
+        needs = (least - rows @ self.best) / lengths
+        step, duals = np.zeros(len(self.best)), np.zeros(len(rows))
+        if (unit := needs.max(initial=0)) > 0:
+            rows = (rows - rows @ self.fixed @ self.fixed.T) / lengths[:, None]
+            for _ in range(3):
+                if (found := _least_step(rows, needs / unit)) is None:
+                    return None
+                step, duals = unit * found[0], unit * found[1] / lengths
+                # Digits are lost when the step is much longer than the unit.
+                if (length := np.linalg.norm(step)) < 100 * unit:
+                    break
+                unit = length
+            if (rows @ step - needs).min() < -1e-6 * unit:
+                return None
+        return Answer(solve_lower(self.factor, self.best + step, transposed=True), duals)
+
+    def leverages(self, hidden: Array, active: Array) -> Array:
+        """How far each row of `hidden` pulls its own fit, while the `active` rows stay tight."""
+        rows = self._whitened(hidden)
+        tight = np.hstack([self.fixed, self._whitened(active).T])
+        basis = scipy.linalg.orth(tight / np.linalg.norm(tight, axis=0)) if tight.size else tight
+        return squared_norms(rows) - squared_norms(rows @ basis)
+
+    def _whitened(self, rows: Array) -> Array:
+        return solve_lower(self.factor, rows.T).T
+
+
+def _least_step(rows: Array, needs: Array) -> tuple[Array, Array] | None:
+    """The shortest step with rows @ step ≥ needs, and its multipliers."""
+    matrix, goal = np.vstack([rows.T, needs]), np.eye(1, rows.shape[1] + 1, rows.shape[1])[0]
+    try:
+        mix, _ = scipy.optimize.nnls(matrix, goal, maxiter=20 * sum(matrix.shape))
+    except RuntimeError:
+        return None
+    if not (gap := 1 - needs @ mix) > _RESOLUTION:
+        return None
+    return mix @ rows / gap, mix / gap
+
+
+def normal_equations(moments: Moments, n_nodes: int) -> tuple[Array, Array]:
+    """Those of the intercept and the nodes, in that order, with a column for each output."""
+    sums = np.append(1, moments.mean) * moments.weight
+    whole = np.block([[sums], [sums[1:, None], moments.about_origin()]])
+    return whole[: 1 + n_nodes, : 1 + n_nodes], whole[: 1 + n_nodes, 1 + n_nodes :]
+
+
+def pinned_rows(
+    layer: Layer, pins: tuple[Pin, ...], n_outputs: int, fit_intercept: bool
+) -> tuple[Array, Array]:
+    """Equations as (rows, intercept and nodes, outputs), and their right-hand sides."""
+    rows = np.zeros((len(pins) + n_outputs * (not fit_intercept), 1 + layer.size, n_outputs))
+    for row, pin in zip(rows, pins, strict=False):
+        row[:, pin.output] = np.append(1, layer(pin.point[None, :]))
+    for output, row in enumerate(rows[len(pins) :]):
+        row[0, output] = 1
+    return rows, np.append([pin.target for pin in pins], np.zeros(len(rows) - len(pins)))
+
+
+def polished(weights: Array, layer: Layer, pins: tuple[Pin, ...], fit_intercept: bool) -> Array:
+    """The weights with the pins met to the last digits. No node's weight changes its sign."""
+    weights = weights.copy()
+    weights[0] *= fit_intercept
+    if pins:
+        rows, targets = pinned_rows(layer, pins, weights.shape[1], True)
+        freedom = np.abs(weights)
+        freedom[0] += fit_intercept
+        scaled = (rows * freedom).reshape(len(pins), -1)
+        for _ in range(2):
+            misses = targets - rows.reshape(len(pins), -1) @ weights.ravel()
+            change = np.linalg.lstsq(scaled, misses, 1e-9)[0].clip(-0.1, 0.1)
+            weights += change.reshape(weights.shape) * freedom
+    return weights

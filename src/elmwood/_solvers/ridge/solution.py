@@ -1,0 +1,53 @@
+"""What every readout solver is asked, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elmwood._arrays.backend import Array
+from elmwood._data.blocks.rows import Block
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Minimise Σ w ‖h β + intercept - t‖² + alpha ‖β‖². An `alpha` of None is to be chosen.
+
+    If some rows may be copies, `n_distinct()` counts the different ones. A stream's choice is at
+    least `caution` times the share of the targets' variance that it leaves unexplained.
+    """
+
+    alpha: float | None
+    fit_intercept: bool = True
+    n_distinct: Callable[[], int] | None = None
+    caution: float = 0.0
+
+    def free_rows(self, count: float) -> float:
+        """How many of `count` rows are evidence for the choice of alpha."""
+        return min(count, self.n_distinct() if self.n_distinct else count) - self.fit_intercept
+
+
+@dataclass(frozen=True, eq=False)
+class Unseen(Block):
+    """Rows with held-out scores in place of their inputs, which `inputs()` gives on the host."""
+
+    inputs: Any = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`beta` and `intercept` are in float64, and `dtype` is the precision that H needs.
+
+    `left_out(most, rng)` gives up to `most` training rows on the host, with each row's inputs
+    replaced by the scores that it would get had it been left out of the readout.
+    `sums` is what is needed of the rows to solve again: `Moments`, a `Factor` or the rows.
+    """
+
+    beta: Array
+    intercept: Array
+    alpha: float
+    dtype: str
+    method: str
+    sums: Any
+    left_out: Callable[[int, np.random.Generator], Block]
