@@ -5,11 +5,16 @@ from typing import Any
 from elmwood._io.model_file.format_1 import basis, data, estimators, growth, methods, solvers
 from elmwood._io.model_file.parts import Part, with_each_part
 
-_STEPS = basis.STEPS | data.STEPS | estimators.STEPS | growth.STEPS | methods.STEPS | solvers.STEPS
+_AREAS = data, basis, growth, solvers, methods, estimators
 
 
 def migrated(model: Part) -> Any:
     def step(part: Part) -> Any:
-        return _STEPS[part.kind](part.fields) if part.kind in _STEPS else part
+        for area in _AREAS:
+            if part.kind in area.STEPS:
+                return area.STEPS[part.kind](part.fields)
+            if part.kind == "estimator" and part.fields["name"] in area.ESTIMATORS:
+                area.ESTIMATORS[part.fields["name"]](part.fields)
+        return part
 
     return with_each_part(step, model)

@@ -6,3 +6,4 @@ from typing import Any
 from elmwood._io.model_file.parts import Fields
 
 STEPS: dict[str, Callable[[Fields], Any]] = {}
+ESTIMATORS: dict[str, Callable[[Fields], None]] = {}
