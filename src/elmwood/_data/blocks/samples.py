@@ -1,18 +1,47 @@
 # mypy: disable-error-code="arg-type, no-any-return"
-"""Samples to choose a model on: with enough rows of rare classes, and with copies found."""
+"""The one sampler: a bounded sample to choose a model on, with enough rows of rare classes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import Array
+from elmwood._arrays.backend import Array, Backend
+from elmwood._data.blocks.copies import copy_sets, keys_of, row_keys
 from elmwood._data.blocks.rows import Block, Rows
 
-_MOST_COPIES, _LEAST_DISTINCT = 16, 8
-_COMMON_SHARE = 0.1
+__all__ = ["keys_of", "row_keys"]
+originals = copy_sets
+
+
+class RowSample(NamedTuple):
+    """Rows on the host, and how many times too often each class was drawn."""
+
+    block: Block
+    oversampling: Array
+
+
+def draw_sample(
+    rows: Rows,
+    most: int,
+    rng: np.random.Generator,
+    *,
+    least_per_class: int = 0,
+    dtype: str = "float64",
+) -> RowSample:
+    """All rows, or `most` drawn uniformly, with their own weights.
+
+    It is then topped up until each class has `least_per_class` rows, or all of its own.
+    """
+    rows = replace(rows, backend=Backend(dtype=dtype))
+    is_whole = rows.n_rows <= most and rows.parts is None
+    chosen = rows if is_whole else rows.subset(rows.sample_index(most, rng))
+    block = Block.stack(chosen.map(lambda block: block, work_per_row=100 * rows.n_inputs))
+    if not least_per_class:
+        return RowSample(block, np.ones(rows.n_outputs))
+    return RowSample(*with_rare_classes(block, rows, least_per_class, rng))
 
 
 class _Drawn(NamedTuple):
@@ -65,44 +94,3 @@ def ranks_in_class(labels: Array, lots: Array) -> Array:
     order, ranks = np.lexsort((lots, labels)), np.empty(len(labels), np.intp)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks
-
-
-def originals(block: Block) -> tuple[Array, Array]:
-    """The first of each set of equal rows, and each row's set.
-
-    Copies must be held out together, or memorising would pass for learning. But where nearly
-    all rows are copies, new rows will be copies too. So they will for inputs that a large share of
-    the rows have, or that many have with differing targets.
-    """
-    keys, inputs = keys_of(block).T
-    _, places, counts = np.unique(inputs, return_inverse=True, return_counts=True)
-    if counts.max() > _MOST_COPIES:
-        _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
-        has_dissent = np.bincount(places[firsts]) > 1
-        is_common = (counts > _MOST_COPIES) & (has_dissent | (counts > _COMMON_SHARE * len(keys)))
-        keys = np.where(is_common[places], -1 - np.arange(len(keys)), sets)
-    return originals_by(keys)
-
-
-def originals_by(keys: Array) -> tuple[Array, Array]:
-    each = np.arange(len(keys))
-    _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
-    is_mostly_copies = len(firsts) < max(len(keys) / _MOST_COPIES, _LEAST_DISTINCT)
-    return (each, each) if is_mostly_copies else (firsts, sets)
-
-
-def keys_of(block: Block) -> Array:
-    """For each row, a key of the whole and a key of its inputs."""
-    parts = block, Block(block.x, block.t[:, :0])
-    return np.column_stack([row_keys(part, np.random.default_rng(0)) for part in parts])
-
-
-def row_keys(block: Block, rng: np.random.Generator) -> Array:
-    """A number for each row, which only its copies share."""
-
-    def projected(part: Array) -> Array:
-        direction = rng.normal(size=part.shape[1])
-        # Unlike BLAS, these products round the same way for every row.
-        return part @ direction if sparse.issparse(part) else np.einsum("ij,j", part, direction)
-
-    return projected(block.t) + projected(block.x)
