@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, attr-defined, no-any-return, union-attr"
 """A device and a precision, and moving arrays onto them."""
 
 import copy
@@ -6,7 +5,7 @@ import dataclasses
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, TypeIs, cast
 
 import array_api_compat
 import numpy as np
@@ -16,10 +15,29 @@ from elmwood._arrays.cuda import uploaded
 from elmwood._extras import require
 
 type Array = np.ndarray[tuple[Any, ...], np.dtype[Any]]
-"""A NumPy array, or a PyTorch tensor, which shares the array API with it.
+"""A NumPy array, or a PyTorch tensor, which shares the array API with it."""
 
-Encoded inputs may also be a SciPy CSR array.
-"""
+if TYPE_CHECKING:
+    # Neither library is typed here. Each class is taken for an array with further attributes,
+    # which may be used after `is_tensor` or `is_sparse`.
+    class Tensor(np.ndarray[tuple[Any, ...], np.dtype[Any]]):
+        device: Any
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    class CSR(np.ndarray[tuple[Any, ...], np.dtype[Any]]):
+        data: Any
+        indices: Array
+        indptr: Array
+        nnz: int
+
+        def toarray(self) -> Array: ...
+        def __getattr__(self, name: str) -> Any: ...
+else:
+    Tensor, CSR = Any, sparse.csr_array
+
+type Matrix = Array | CSR
+"""Dense, or a SciPy CSR array, as encoded inputs may be."""
 
 
 class Namespace(Protocol):
@@ -28,6 +46,7 @@ class Namespace(Protocol):
     float32: Any
     float64: Any
     linalg: Any
+    finfo: Any
 
     def __getattr__(self, name: str) -> Callable[..., Array]: ...
 
@@ -37,7 +56,11 @@ def namespace(array: Array) -> Namespace:
     return cast(Namespace, array_api_compat.array_namespace(array) if is_tensor(array) else np)
 
 
-def is_tensor(array: object) -> bool:
+def is_sparse(matrix: object) -> TypeIs[CSR]:
+    return type(matrix) is not np.ndarray and sparse.issparse(matrix)
+
+
+def is_tensor(array: object) -> TypeIs[Tensor]:
     if type(array) is np.ndarray:
         return False
     torch = sys.modules.get("torch")
@@ -49,7 +72,8 @@ def to_host(array: Array) -> Array:
         return array
     # NumPy has no bfloat16, nor any float of eight bits.
     is_narrow = array.is_floating_point() and array.element_size() < 4
-    return (array.float() if is_narrow else array).numpy(force=True)
+    host: Array = (array.float() if is_narrow else array).numpy(force=True)
+    return host
 
 
 def tensor_like(array: Array, given: Any) -> Array:
@@ -59,14 +83,15 @@ def tensor_like(array: Array, given: Any) -> Array:
     return namespace(given).asarray(array, device=given.device)
 
 
-def dense(array: Array) -> Array:
-    return array.toarray() if type(array) is not np.ndarray and sparse.issparse(array) else array
+def dense(matrix: Matrix) -> Array:
+    return matrix.toarray() if is_sparse(matrix) else matrix
 
 
 def double(array: Array) -> Array:
     """`array` in float64 or complex128 on its own device, not copied if it is that already."""
     if is_tensor(array):
-        return array.cdouble() if array.is_complex() else array.double()
+        wide: Array = array.cdouble() if array.is_complex() else array.double()
+        return wide
     return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
 
 
@@ -118,11 +143,11 @@ class Backend:
         elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
             fields = {f.name: self.put(getattr(tree, f.name)) for f in dataclasses.fields(tree)}
             moved = dataclasses.replace(tree, **fields)
-        elif isinstance(tree, np.ndarray) or is_tensor(tree) or sparse.issparse(tree):
+        elif isinstance(tree, np.ndarray) or is_tensor(tree) or is_sparse(tree):
             moved = self._put_array(tree)
-        return moved
+        return cast(Tree, moved)
 
-    def _put_array(self, array: Array) -> Array:
+    def _put_array(self, array: Matrix) -> Array:
         if self.is_numpy:
             array = to_host(array)
             if array.dtype.kind == "c":
@@ -130,14 +155,16 @@ class Backend:
             return array.astype(self.dtype, copy=False) if array.dtype.kind == "f" else array
         import torch
 
-        if not is_tensor(array):
-            array = torch.from_numpy(np.require(dense(array), requirements="W"))
-        dtype = getattr(torch, self.dtype) if array.is_floating_point() else array.dtype
-        if array.is_complex():
+        tensor: Tensor = (
+            array if is_tensor(array) else torch.from_numpy(np.require(dense(array), None, "W"))
+        )
+        dtype = getattr(torch, self.dtype) if tensor.is_floating_point() else tensor.dtype
+        if tensor.is_complex():
             dtype = getattr(torch, self.dtype).to_complex()
-        if self.is_cuda and array.device.type == "cpu":
-            array = uploaded(array, self.device)
-        return array.to("cpu" if self.device == "torch" else self.device, dtype)
+        if self.is_cuda and tensor.device.type == "cpu":
+            tensor = uploaded(tensor, self.device)
+        moved: Array = tensor.to("cpu" if self.device == "torch" else self.device, dtype)
+        return moved
 
     def kept(self, tree: Any) -> Any:
         """What a model holds of a large result that is seldom needed. `HOST.put` fetches it."""

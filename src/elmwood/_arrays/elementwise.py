@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Functions that overwrite their argument, by the fastest means for its device and size."""
 
 from typing import Any

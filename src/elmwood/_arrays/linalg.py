@@ -1,15 +1,21 @@
-# mypy: disable-error-code="attr-defined, no-any-return"
 """The linear algebra that the array API standard lacks or runs slowly."""
-
-from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy import sparse
 from scipy.linalg import get_lapack_funcs
 
 from elmwood._arrays import cuda
-from elmwood._arrays.backend import Array, dense, is_tensor, like, namespace, to_host
+from elmwood._arrays.backend import (
+    CSR,
+    Array,
+    Matrix,
+    dense,
+    is_sparse,
+    is_tensor,
+    like,
+    namespace,
+    to_host,
+)
 from elmwood._arrays.elementwise import compiled_for
 
 _LAPACK_BLOCK = 32
@@ -21,17 +27,17 @@ def adjoint(matrix: Array) -> Array:
     return matrix.conj().T
 
 
-def product(left: Array, right: Array, out: Array) -> None:
+def product(left: Matrix, right: Matrix, out: Array) -> None:
     """out ← left @ right, where either may be sparse."""
     if type(left) is type(right) is np.ndarray:
         np.matmul(left, right, out=out)
     elif is_tensor(out):
         namespace(out).addmm(out, left, right, beta=0, out=out)
-    elif sparse.issparse(left) and out.dtype.kind == "f" and (loops := compiled_for(out, cost=4)):
+    elif is_sparse(left) and out.dtype.kind == "f" and (loops := compiled_for(out, cost=4)):
         if right.shape != (left.shape[1], out.shape[1]) or left.shape[0] != len(out):
             # The compiled loops check no index.
             raise ValueError(f"{left.shape} times {right.shape} does not give {out.shape}.")
-        if sparse.issparse(right):
+        if is_sparse(right):
             loops.sparse_times_sparse(*_csr_parts(left), _csr_parts(right), out)
         else:
             loops.sparse_times_dense(*_csr_parts(left), np.ascontiguousarray(right), out)
@@ -39,7 +45,7 @@ def product(left: Array, right: Array, out: Array) -> None:
         out[...] = dense(left @ right)
 
 
-def _csr_parts(matrix: Array) -> tuple[Array, Array, Array]:
+def _csr_parts(matrix: CSR) -> tuple[Array, Array, Array]:
     matrix = matrix.tocsr()
     return matrix.data, matrix.indices, matrix.indptr
 
@@ -51,11 +57,14 @@ def product_rounding(matrix: Array) -> float:
     return float(namespace(matrix).finfo(matrix.dtype).eps)
 
 
-def squared_norms(matrix: Array) -> Array:
-    """Of each row of a matrix, which may be sparse."""
+def squared_norms(matrix: Matrix) -> Array:
+    """Of each row."""
+    norms: Array
     if type(matrix) is np.ndarray:
-        return np.einsum("ij,ij->i", matrix.conj(), matrix).real
-    return (matrix.power(2) if sparse.issparse(matrix) else abs(matrix) ** 2).sum(1)
+        norms = np.einsum("ij,ij->i", matrix.conj(), matrix).real
+    else:
+        norms = (matrix.power(2) if is_sparse(matrix) else abs(matrix) ** 2).sum(1)
+    return norms
 
 
 def cholesky(matrix: Array, shift: float | Array = 0.0) -> Array | None:
@@ -75,14 +84,17 @@ def cholesky(matrix: Array, shift: float | Array = 0.0) -> Array | None:
 
 def solve_lower(factor: Array, right: Array, *, transposed: bool = False) -> Array:
     """L⁻¹ right, or L⁻ᴴ right."""
+    found: Array
     if is_tensor(factor):
         matrix = adjoint(factor) if transposed else factor
-        return namespace(factor).linalg.solve_triangular(matrix, right, upper=transposed)
-    if not (right.size and factor.flags.f_contiguous):
+        found = namespace(factor).linalg.solve_triangular(matrix, right, upper=transposed)
+    elif right.size and factor.flags.f_contiguous:
+        # SciPy's wrapper costs several times a small solve.
+        found = get_lapack_funcs("trtrs", (factor, right))(factor, right, 1, 2 * transposed)[0]
+    else:
         trans = "C" if transposed else "N"
-        return scipy.linalg.solve_triangular(factor, right, trans, lower=True, check_finite=False)
-    # SciPy's wrapper costs several times a small solve.
-    return get_lapack_funcs("trtrs", (factor, right))(factor, right, 1, 2 * transposed)[0]
+        found = scipy.linalg.solve_triangular(factor, right, trans, lower=True, check_finite=False)
+    return found
 
 
 def solve_cholesky(factor: Array, right: Array) -> Array:
@@ -92,11 +104,12 @@ def solve_cholesky(factor: Array, right: Array) -> Array:
 def triangular_root(matrix: Array) -> Array:
     """R of the QR decomposition, so that Rᴴ R = matrixᴴ matrix."""
     if is_tensor(matrix):
-        return namespace(matrix).linalg.qr(matrix, mode="r")[1]
+        root: Array = namespace(matrix).linalg.qr(matrix, mode="r")[1]
+        return root
     # The recursive geqrt is several times faster on tall matrices than NumPy's geqrf.
     size = min(matrix.shape)
     packed, _, _ = get_lapack_funcs("geqrt", (matrix,))(min(2 * _LAPACK_BLOCK, size), matrix)
-    return np.triu(packed[:size])
+    return np.asarray(np.triu(packed[:size]))
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
@@ -108,7 +121,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def tridiagonal_form(matrix: Array, right: Array) -> tuple[Any, Any, Any]:
+def tridiagonal_form(matrix: Array, right: Array) -> tuple[Array, Array, Array]:
     """Host arrays (d, e, Qᴴ right), where Qᴴ matrix Q has diagonal d and off-diagonal e.
 
     On a CPU this is a third of the work of eigenvectors, and serves as well for shifted solves.
