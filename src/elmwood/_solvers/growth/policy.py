@@ -29,6 +29,7 @@ from elmwood._solvers.growth.readout import Readout
 from elmwood._solvers.growth.report import Growth
 from elmwood._solvers.growth.rounds import Contest
 from elmwood._solvers.growth.sample import held_out, working_rows
+from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.ridge.ridge import sums_for_later
 from elmwood._solvers.ridge.solution import Unseen
 
@@ -79,6 +80,10 @@ class Grown:
     report: Growth
     sums: Moments | None
     is_whole: bool
+
+    @property
+    def held_out(self) -> Block:
+        return self.unseen
 
     @cached_property
     def unseen(self) -> Block:
@@ -209,7 +214,7 @@ def _most_rows(rows: Rows, effort: float) -> int:
     cells = (
         first.nnz / first.shape[0] if sparse.issparse(first) else rows.n_inputs
     ) + rows.n_outputs
-    return int(max(min(_MOST_ROWS, _MOST_CELLS / cells) * effort, _FOLDS_BELOW))
+    return int(max(min(_MOST_ROWS, TUNING.max_rows, _MOST_CELLS / cells) * effort, _FOLDS_BELOW))
 
 
 def _families(x: Array, plan: Plan) -> tuple[Inputs, Warp | None, dict[str, Family]]:

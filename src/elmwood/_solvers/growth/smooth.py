@@ -13,6 +13,7 @@ from elmwood._basis.warp import Columns, Warp
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
+from elmwood._solvers.growth import pipeline
 from elmwood._solvers.growth.policy import Grown, Plan
 from elmwood._solvers.ridge.cautious import CautiousFit, cautious_ridge, probes_of
 
@@ -28,6 +29,7 @@ _MOST_ROWS, _MOST_HELD = 4000, 2500
 _PRECISE, _EXACT = 1e-8, 1e-11
 _DECISIVE = 0.1
 _OUTER_ROWS = 8
+_TREND_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Smooth:
     layer: Layer
     alpha: float
     trend: Array | None
+    trend_ridge: float = 0.0
 
     def continued(self, machine: Machine) -> Machine:
         """A readout of the layer, made to go on past the rows along its own overall slope."""
@@ -48,7 +51,11 @@ class Smooth:
 
 
 def smooth_fit(
-    plan: Plan, grown: Grown, importances: Array, alpha: float | None, rng: np.random.Generator
+    plan: Plan | pipeline.Plan,
+    grown: Grown,
+    importances: Array,
+    alpha: float | None,
+    rng: np.random.Generator,
 ) -> Smooth | None:
     """A fit with less error than `grown` on the rows that it held out, if one is found.
 
@@ -94,11 +101,13 @@ def smooth_fit(
         return Smooth(layer, best.alpha, None)
     fitted = best.machine(rows.x)
     slopes = np.linalg.lstsq(rows.x - rows.x.mean(axis=0), fitted - fitted.mean(axis=0))[0]
-    return Smooth(Layer((_beyond(x, ends, features), layer)), best.alpha, np.vstack([slopes] * 2))
+    noise = _error(grown.unseen.x, grown.unseen) / sample.t.shape[1]
+    layer = Layer((_beyond(x, ends, features), layer))
+    return Smooth(layer, best.alpha, np.vstack([slopes] * 2), _TREND_RIDGE + 10 * noise)
 
 
 def _attempts(
-    plan: Plan,
+    plan: Plan | pipeline.Plan,
     rows: Block,
     ends: Array,
     probes: Array,
@@ -130,7 +139,12 @@ def _ends(x: Array, outer: int) -> Array:
 
 
 def _drawn(
-    plan: Plan, rows: Block, ends: Array, count: int, scale: float, rng: np.random.Generator
+    plan: Plan | pipeline.Plan,
+    rows: Block,
+    ends: Array,
+    count: int,
+    scale: float,
+    rng: np.random.Generator,
 ) -> Layer:
     """The user's nodes go on for ever. Ours are flat beyond `ends`."""
     each, scale = np.arange(ends.shape[1]), scale * plan.weight_scale

@@ -3,23 +3,27 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._arrays.threads import serial_blas
 from elmwood._basis.dense import Projection
 from elmwood._basis.layer import Machine
 from elmwood._basis.steps import STEP, UNUSED, Steps, hinge
-from elmwood._data.encoding.boxes import Box, rounded_down
+from elmwood._basis.types import TYPES
+from elmwood._data.encoding.boxes import Box, Space, rounded_down
 from elmwood._data.encoding.targets import Values
 from elmwood._records import record
 from elmwood._solvers.proofs import taylor
-from elmwood._solvers.proofs.demands import Demands, Side
+from elmwood._solvers.proofs.demands import Demands, Side, demands_of
 from elmwood._solvers.proofs.enclosure import can_enclose, least_sum
+from elmwood.constraints import Constraint
 
 MOST_CELLS = 200_000
+SMOOTH_NODES = ", ".join(name for name, kind in TYPES.items() if kind.series)
 _BY_CONSTRUCTION = "by construction, node by node"
 _BY_SEARCH = "by branch and bound"
 _BY_CLIPPING = "by clipping the output"
@@ -120,6 +124,27 @@ def verdict_on(machine: Machine, side: Side, most_cells: int = MOST_CELLS) -> Ve
     if is_narrow and taylor.can_expand(machine.layer):
         return Verdict(_BY_SEARCH, taylor.search(machine, side, most_cells))
     return Verdict(_BY_CONSTRUCTION, taylor.Search(math.nan, 0, nothing, nothing))
+
+
+def verify(
+    machine: Machine,
+    constraints: Sequence[Constraint],
+    space: Space,
+    targets: Values,
+    *,
+    dtype: str,
+    is_clipped: bool,
+) -> Certificate:
+    """Try to prove constraints of a machine on the host that was fitted without them."""
+    demands = demands_of(constraints, space, targets)
+    if is_clipped or not (taylor.can_expand(machine.layer) or can_enclose(machine.layer, None)):
+        raise ValueError(
+            f"Only a model of {SMOOTH_NODES} nodes whose output is not clipped can be verified "
+            "after fitting. Give the constraints to fit instead."
+        )
+    with serial_blas():
+        verdicts = [verdict_on(machine, side) for side in demands.sides]
+    return replace(certify(machine, demands, verdicts, targets, space.numbers, dtype), limits=())
 
 
 def certify(
