@@ -189,7 +189,7 @@ def interval_cost(options):
     class Bare(ELMRegressor):
         _learn = ConstrainedELM._learn
 
-        def _calibrate(self, *_):
+        def _learn_calibration(self, *_, **__):
             pass
 
     print_header("set", "nodes", "without, s", "with, s", "cost")

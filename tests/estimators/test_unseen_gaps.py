@@ -93,6 +93,37 @@ def test_gradients_follow_the_imputed_value():
     np.testing.assert_allclose(model.input_gradients(rows)[:, 1], (ahead - behind) / 2e-3, 1e-3)
 
 
+@pytest.fixture(scope="module")
+def engine():
+    """Sensors follow the speed along curves, and wear shows only as small departures from them."""
+    rng = np.random.default_rng(0)
+    speed, wear = rng.choice(np.linspace(0.1, 1, 9), 900), rng.normal(size=900)
+    X = np.sin(np.outer(speed, np.linspace(1, 6, 5)) + np.arange(5))
+    X += 0.003 * np.outer(wear, rng.normal(size=5))
+    model = ELMRegressor(random_state=0, dtype="float64").fit(X[:600], wear[:600])
+    return model, np.where(rng.random((300, 5)) < 0.85, np.nan, X[600:]), wear[600:]
+
+
+def test_rows_that_lack_most_numbers_do_no_worse_than_a_constant(engine):
+    model, rows, wear = engine
+    assert model.score(rows, wear) > -0.1
+    low, high = model.predict_interval(rows)
+    np.testing.assert_allclose((low + high) / 2, model.predict(rows), atol=1e-9)
+
+
+def test_gradients_follow_the_shrinking_of_an_imputed_row(engine):
+    model, rows, _ = engine
+    rows, step = rows[~np.isnan(rows[:, 0])], 1e-8 * np.eye(5)[0]
+    slopes = (model.predict(rows + step) - model.predict(rows - step)) / 2e-8
+    np.testing.assert_allclose(model.input_gradients(rows)[:, 0], slopes, 1e-3, 1e-3)
+
+
+def test_a_wide_but_real_spread_is_not_shrunk():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    model = ELMRegressor(random_state=0).fit(X, X[:, 0] * X[:, 1] + X[:, 0])
+    assert model.predict([[2.0, np.nan]])[0] == pytest.approx(2, abs=0.4)
+
+
 def test_a_proof_holds_for_rows_with_gaps():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(300, 1)) + 0.3 * rng.normal(size=(300, 2))

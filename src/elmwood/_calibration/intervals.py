@@ -12,6 +12,8 @@ from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.queries import Mixture
 from elmwood._records import record
 
+# How many held-out errors a fit measures, by the size of its table.
+FEWEST_ERRORS, MOST_ERRORS = 1000, 4000
 _MOST_FEATURES = 10
 # With fewer, some features would match the errors by chance, and make the noise seem known.
 _ROWS_A_FEATURE = 10

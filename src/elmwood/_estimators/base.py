@@ -4,6 +4,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,9 +12,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from elmwood._arrays.backend import Array, Backend, is_tensor, tensor_like, to_host
+from elmwood._arrays.backend import HOST, Array, Backend, is_tensor, tensor_like, to_host
 from elmwood._data.blocks.progress import progress_for
 from elmwood._data.blocks.rows import Block, Index, Rows
+from elmwood._data.encoding.boxes import Box, SpanWatch, span_of
 from elmwood._data.encoding.categories import Category
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.queries import Pooled, Queries, Tally
@@ -28,6 +30,8 @@ from elmwood._estimators.parameters import AUTO, COMMON, Allowed
 
 # Up to this many cells of hidden output, a prediction is one block with no threads.
 _DIRECT_CELLS = 2**16
+# A table of up to this many cells is encoded once for the whole fit.
+_CACHED_CELLS = 2**16
 
 
 class Estimator(BaseEstimator):
@@ -44,6 +48,8 @@ class Estimator(BaseEstimator):
 
     encoder_: Encoder
     dtype_: str
+    span_: Box | None = None
+    """The box that the encoded training rows fill."""
 
     @property
     def n_features_in_(self) -> int:
@@ -63,6 +69,14 @@ class Estimator(BaseEstimator):
     def describe(self) -> str:
         """What the fitted model holds, and what "auto" chose, as lines of text."""
         return "\n".join(map(visible, self._account()))
+
+    def outside_training(self, X: Any) -> Array:
+        """Whether each row has what no training row had.
+
+        That is a number beyond their range, a new level, or a missing value in a column that had
+        none.
+        """
+        return Queries(self._encoder(), self._table(X)).outside(self._span())
 
     def _account(self) -> list[str]:
         """A few lines, however large the model."""
@@ -203,6 +217,30 @@ class Estimator(BaseEstimator):
         shape, progress = (table.n_rows, encoder.width, n_outputs), progress_for(self.verbose)
         is_sparse = table.is_sparse and encoder.numbers.stays_sparse
         return Rows(source, *shape, self._backend(), progress, None, is_sparse)
+
+    def _on_host(self, table: Table) -> Rows:
+        return replace(self._rows(table, self.encoder_), backend=HOST)
+
+    @contextmanager
+    def _noting_span(self, rows: Rows) -> Iterator[Rows]:
+        """The same training rows, whose span is in `span_` afterwards at no extra pass."""
+        if rows.parts is not None:
+            yield rows
+            # Another pass over files would cost as much as the fit.
+            sample = rows.sample(len(rows.parts.pool), np.random.default_rng(0))
+            self.span_ = span_of(Rows.of(sample))
+        elif rows.n_rows * rows.n_inputs <= _CACHED_CELLS:
+            rows = replace(replace(rows, backend=HOST).cached(), backend=rows.backend)
+            yield rows
+            self.span_ = span_of(rows)
+        else:
+            yield replace(rows, source=(watch := SpanWatch(rows)))
+            self.span_ = watch.span()
+
+    def _span(self) -> Box:
+        if self.span_ is None:
+            raise ValueError("This model does not hold the range of its training rows.")
+        return self.span_
 
     def _travelling(self) -> Self:
         """A copy that holds only what a worker needs to predict."""

@@ -59,7 +59,7 @@ class ELMWithLateColumns(ExtendingELM):
     def _ends(self) -> Array:
         """Of each number, in its own units."""
         numbers = self.encoder_.numbers
-        ends = np.array([self.span_.low, self.span_.high])[:, : len(numbers.columns)]
+        ends = np.array([self._span().low, self._span().high])[:, : len(numbers.columns)]
         return ends * _finite(numbers.scale) + numbers.centre
 
     def _table_to_learn(self, X: Any, given: Table, y: Any) -> Table:
@@ -159,7 +159,7 @@ class ELMWithLateColumns(ExtendingELM):
         machine = HOST.put(self.machine_)
         machine = replace(machine, layer=Layer((machine.layer,), clip))
         ends = np.zeros((2, new.width))
-        ends[:, places] = self.span_.low, self.span_.high
+        ends[:, places] = self._span().low, self._span().high
         ends[:, marks] = [[0], [1]]
         self.encoder_, self.machine_ = new, Backend(dtype=self.dtype_).put(machine)
         self.span_, self.window_ = Box(*ends), None

@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from elmwood._arrays.backend import HOST, Array, dense
+from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.draw import draw_layer, shares_of
-from elmwood._basis.gradients import gradient
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.types import TYPES, name_of, type_of
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._data.encoding.boxes import Box, Space, span_of
+from elmwood._data.encoding.boxes import Space, span_of
 from elmwood._data.encoding.queries import Queries
 from elmwood._data.encoding.targets import Classes, Values
 from elmwood._estimators.hidden_layer import WithNodes
@@ -42,7 +41,6 @@ class ConstrainedELM(OnlineELM):
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {**OnlineELM._allowed, "constraints": CONSTRAINTS}
 
-    span_: Box
     proved_: Certificate
 
     @property
@@ -69,48 +67,6 @@ class ConstrainedELM(OnlineELM):
             has_gap = ~queries.is_known(some).all(axis=(1, 2))
             is_outside[some[has_gap]] = (mixture.mean(on_block(Block(x))) > 0)[has_gap]
         return is_outside
-
-    def input_gradients(self, X: Any) -> Array:
-        """The exact derivatives of `predict`, or `decision_function`, in the columns' own units.
-
-        The shape is (rows, columns), or (rows, outputs, columns). A category or a gap has NaN.
-        """
-        queries, encoder, targets = self._queries(X), self.encoder_, self.targets_
-        machine, scaling, is_margin = HOST.put(self.machine_), encoder.numbers, self._is_binary()
-        beta = machine.beta * getattr(targets, "scale", 1)
-        beta = np.diff(beta, axis=1) if is_margin else beta
-        table, count = queries.table, len(scaling.columns)
-
-        def on_block(block: Block) -> Array:
-            x = dense(block.x)
-            slopes = np.stack([gradient(machine.layer, x, each)[:, :count] for each in beta.T], 1)
-            if self._is_clipped():
-                scores = machine(x)
-                slopes[self._values(x, scores) != scores * targets.scale + targets.centre] = 0
-            return slopes
-
-        width = 8 * machine.layer.size
-
-        def on_rows(rows: Rows) -> Array:
-            return np.concatenate(rows.map(on_block, work_per_row=width * 40, width=width))
-
-        slopes = on_rows(self._on_host(table))
-        for rows, mixture, x in queries.stand_ins("float64", slopes[0].size):
-            slopes[rows] = mixture.mean(each := on_rows(Rows.of(Block(x))))
-            if not (is_known := queries.is_known(rows)).all() and (imputer := encoder.imputer):
-                places, rest = imputer.places, [(0, 0), (0, 0), (0, encoder.width - count)]
-                moving = np.pad(each, rest)[..., places] * imputer.is_free(x[:, None, places])
-                gains = imputer.through_gaps(mixture.mean(moving), is_known)
-                is_number = places < count
-                slopes[np.ix_(rows, range(slopes.shape[1]), places[is_number])] += gains[
-                    ..., is_number
-                ]
-        slopes = slopes / scaling.scale
-        gaps = np.isnan(dense(table.numbers(slice(0, table.n_rows), scaling.columns)).astype(float))
-        found = np.zeros((*slopes.shape[:2], encoder.n_columns))
-        found[..., scaling.columns] = np.where(gaps[:, None], np.nan, slopes)
-        found[..., [category.column for category in encoder.categories]] = np.nan
-        return found[:, 0] if is_margin or getattr(targets, "is_flat", False) else found
 
     def _verify(self, constraints: Any) -> Certificate:
         space = Space(self._encoder(), self._span())
@@ -201,7 +157,7 @@ class ConstrainedELM(OnlineELM):
         self.solver_, self.growth_, self.sums_ = "least squares under constraints", None, None
         x = HOST.put(rows.sample(2048, rng).x)
         self.importances_ = column_importances(machine, self.encoder_, x, 4096, rng)
-        self._calibrate(lambda _: unseen, rows, fit.are_logits)
+        self._learn_calibration(lambda _: unseen, rows.n_rows, are_logits=fit.are_logits)
 
     def _refuse_unprovable(self) -> None:
         if self._backend().dtype != "float64":
@@ -219,7 +175,7 @@ class ConstrainedELM(OnlineELM):
         nodes = () if AUTO.contains(self.node) else shares_of(self.node)
         return " and ".join(name_of(node) for node in nodes if not type_of(node).series)
 
-    def _values(self, x: Array, scores: Array) -> Array:
+    def _predictions(self, x: Array, scores: Array) -> Array:
         """Predictions as (rows, outputs), within any bounds."""
         values = self.targets_.values(scores)
         return values if self.certificate_ is None else self.certificate_.clip(x, values)
@@ -230,14 +186,6 @@ class ConstrainedELM(OnlineELM):
 
     def _is_binary(self) -> bool:
         return isinstance(self.targets_, Classes) and self.targets_.n_outputs == 2
-
-    def _on_host(self, X: Any) -> Rows:
-        return replace(self._rows(self._table(X), self.encoder_), backend=HOST)
-
-    def _span(self) -> Box:
-        if "span_" not in vars(self):
-            raise ValueError("This model does not hold the range of its training rows.")
-        return self.span_
 
     def _require_online(self, method: str) -> None:
         if "proved_" in vars(self):

@@ -1,7 +1,7 @@
 """What the ELM classifier and regressor share: choosing the nodes, then the readout."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -182,7 +182,9 @@ class ELM(WithNodes, WithReadout):
         if grown.report.loss == "log":
             # A ridge readout that takes over from this one needs rows to be calibrated on.
             self.kept_rows_ = rows.sample(min(400, 2**18 // rows.n_inputs + 20), rng)
-        self._calibrate(lambda _: grown.unseen, rows, grown.report.loss == "log")
+        self._learn_calibration(
+            lambda _: grown.unseen, rows.n_rows, are_logits=grown.report.loss == "log"
+        )
 
     def _solve(
         self,
@@ -198,10 +200,7 @@ class ELM(WithNodes, WithReadout):
         self.machine_ = Backend(dtype=solution.dtype).put(machine)
         self.alpha_, self.dtype_, self.solver_ = solution.alpha, solution.dtype, solution.method
         self.sums_ = rows.backend.kept(solution.sums)
-        self._calibrate(lambda most: unseen or solution.left_out(most, rng), rows, False)
-
-    def _calibrate(self, unseen: Callable[[int], Block], rows: Rows, are_logits: bool) -> None:
-        pass
+        self._learn_calibration(lambda most: unseen or solution.left_out(most, rng), rows.n_rows)
 
     def _outliers_line(self, growth: Growth) -> str:
         shifts = ", ".join(f"{each:,.4g}" for each in (growth.shift * self.targets_.scale)[:8])

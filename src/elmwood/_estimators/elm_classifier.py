@@ -1,13 +1,8 @@
 """The ELM for classes and labels."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from elmwood._arrays.backend import Array
-from elmwood._arrays.threads import serial_blas
-from elmwood._data.blocks.rows import Block, Rows
 from elmwood._estimators.constrained import ConstrainedELM
 from elmwood._estimators.scored import ScoredClassifier
 
@@ -88,8 +83,3 @@ class ELMClassifier(ConstrainedELM, ScoredClassifier):
     def intercept_(self) -> Array:
         self._require_fitted()
         return self.machine_.intercept
-
-    def _calibrate(self, unseen: Callable[[int], Block], rows: Rows, are_logits: bool) -> None:
-        most = int(np.clip(rows.n_rows // 32, 800, max(800, 16_000 // rows.n_outputs)))
-        with serial_blas():
-            self._calibrate_on(unseen(most), rows.n_rows, are_logits=are_logits)

@@ -6,11 +6,10 @@ from typing import Any
 from elmwood._arrays.backend import Array
 from elmwood._estimators.intervals import ELMWithIntervals
 from elmwood._estimators.parameters import AUTO
-from elmwood._estimators.supervised import Regressor
 from elmwood._solvers.proofs.certificate import Certificate
 
 
-class ELMRegressor(ELMWithIntervals, Regressor):
+class ELMRegressor(ELMWithIntervals):
     """An extreme learning machine for one or many numeric outputs.
 
     For untrained nodes h, with the errors r = h(x) β + intercept - y in the units of y, it

@@ -116,7 +116,7 @@ class OnlineELM(ELMWithLateColumns):
                 self._replay(window)
             elif few is not None:
                 if not is_usual and "span_" in vars(self):
-                    self.span_ = self.span_.including(few.x)
+                    self.span_ = self._span().including(few.x)
                 self._note_errors(encoder, few, self._track(few, mean_age * len(few.t), fading))
                 return self
             else:

@@ -14,7 +14,7 @@ from elmwood._calibration.probabilities import calibrate, uncalibrated
 from elmwood._data.blocks.rows import Block, Index, Rows, even_slices
 from elmwood._data.blocks.sums import Factor, Moments
 from elmwood._data.blocks.updates import Sums, faded, merged, stiffened, without
-from elmwood._data.encoding.boxes import Box, SpanWatch, span_of
+from elmwood._data.encoding.boxes import span_of
 from elmwood._data.encoding.new_classes import in_coding
 from elmwood._data.encoding.table import Table
 from elmwood._data.encoding.targets import Classes, LabelSets, Values
@@ -38,7 +38,6 @@ _FACTOR_BELOW = 1e-5
 _CALIBRATION_ROWS = 500
 _LEAST_WEIGHT = 1e-100
 _SERIAL_CELLS = 2**13
-_CACHED_CELLS = 2**16
 _CORRECTED_CELLS = 2**23
 # A row just beyond the range then tilts the trend by at most 16 times its error.
 _TREND_RIDGE = 1e-3
@@ -59,22 +58,11 @@ class RunningELM(ELM):
     recent_: RecentScores | None
     seen_: Seen | None
     correction_: Correction | None
-    span_: Box
 
     def _learn(self, rows: Rows, rng: np.random.Generator) -> None:
         """Note the span of the rows on the way."""
-        if rows.parts is None and rows.n_rows * rows.n_inputs <= _CACHED_CELLS:
-            # Encoding a small table once repays the reading of rows for their errors.
-            rows = replace(replace(rows, backend=HOST).cached(), backend=rows.backend)
-            super()._learn(rows, rng)
-            self.span_ = span_of(rows)
-        elif rows.parts is None:
-            super()._learn(replace(rows, source=(watch := SpanWatch(rows))), rng)
-            self.span_ = watch.span()
-        else:
-            # Another pass over files would cost as much as the fit.
-            super()._learn(rows, rng)
-            self.span_ = span_of(Rows.of(rows.sample(len(rows.parts.pool), rng)))
+        with self._noting_span(rows) as watched:
+            super()._learn(watched, rng)
 
     def _keep_readout(self, rows: Rows, grown: Grown, rng: np.random.Generator) -> None:
         super()._keep_readout(rows, grown, rng)
@@ -211,7 +199,7 @@ class RunningELM(ELM):
         if rows.is_sparse:
             self.__dict__.pop("span_", None)
         elif are_first or "span_" in vars(self):
-            self.span_ = span_of(rows) if are_first else self.span_.hull(span_of(rows))
+            self.span_ = span_of(rows) if are_first else self._span().hull(span_of(rows))
         seen, self.seen_ = getattr(self, "seen_", None), None
         if self.alpha != "auto" or not (are_first or seen):
             return

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._calibration.probabilities import Calibration, calibrate
@@ -31,6 +33,14 @@ class ScoredClassifier(Classifier):
         if isinstance(self.targets_, LabelSets):
             return scores - 0.5
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def _learn_calibration(
+        self, held_out: Callable[[int], Block], n_rows: int, *, are_logits: bool = False
+    ) -> None:
+        """Learn probabilities from `held_out(most)`, the scores of rows that were left out."""
+        most = int(np.clip(n_rows // 32, 800, max(800, 16_000 // self.targets_.n_outputs)))
+        with serial_blas():
+            self._calibrate_on(held_out(most), n_rows, are_logits=are_logits)
 
     def _calibrate_on(self, unseen: Block, n_rows: int, *, are_logits: bool = False) -> None:
         multilabel = isinstance(self.targets_, LabelSets)

@@ -1,17 +1,23 @@
 # mypy: disable-error-code="no-any-return"
 """What estimators that learn from y share: coded targets, `predict` and `score`."""
 
+import numbers
+import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from elmwood._arrays.backend import Array, to_host
-from elmwood._basis.layer import Machine
-from elmwood._data.blocks.rows import Index, Rows
+from elmwood._arrays.backend import HOST, Array, to_host
+from elmwood._arrays.threads import serial_blas
+from elmwood._basis.gradients import gradient
+from elmwood._calibration.imputed import sensitivities, shrinkage_of, spurious_share
+from elmwood._calibration.intervals import FEWEST_ERRORS, MOST_ERRORS, Intervals, learn_intervals
+from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.encoder import Encoder, for_training_again, learn_encoder
-from elmwood._data.encoding.queries import Pooled
+from elmwood._data.encoding.queries import Mixture, Pooled
 from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.targets import (
     Classes,
@@ -26,25 +32,59 @@ from elmwood._data.encoding.weights import checked_weights, counted_rows, with_c
 from elmwood._data.sources.scores import score
 from elmwood._data.sources.training import parted_rows, source_of
 from elmwood._estimators.base import Estimator
+from elmwood._estimators.gradients import column_gradients
+from elmwood._solvers.ridge.solution import Unseen
 
 
 class Supervised(Estimator):
     _kind: ClassVar[str]
+
     targets_: Any
+    machine_: Any
+    """From encoded rows to raw scores."""
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class, its 0/1 labels, or its outputs in the units of y."""
         self._require_fitted()
         return self._scores(X, self._decoder())
 
+    def input_gradients(self, X: Any) -> Array:
+        """The exact derivatives of `predict`, or `decision_function`, in the columns' own units.
+
+        The shape is (rows, columns), or (rows, outputs, columns). A category or a missing value
+        has NaN.
+        """
+        queries = self._queries(X)
+        rows, width = self._on_host(queries.table), 8 * self._width()
+        found = column_gradients(queries, rows, self._output_gradients, self._sensitivities, width)
+        return found[:, 0] if self._has_flat_output() else found
+
     def _decoder(self) -> Callable[[Array], Array]:
-        decode: Callable[[Array], Array] = self.targets_.decode
-        return decode
+        raise NotImplementedError
+
+    def _has_flat_output(self) -> bool:
+        raise NotImplementedError
+
+    def _width(self) -> int:
+        """About how many numbers the machine makes of a row on its way."""
+        return int(self.n_nodes_)
 
     def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """`finish` of the model's raw outputs. Most models are one layer under a readout."""
-        width = self.n_nodes_
-        return self._apply(X, self.machine_, Machine.__call__, width, finish)
+        """`finish` of the machine's raw scores."""
+        self._require_fitted()
+        return self._apply(X, self.machine_, operator.call, self._width(), finish)
+
+    def _score_gradients(self, x: Array) -> Array:
+        """Of the raw scores of dense encoded rows, as (rows, scores, features)."""
+        machine = HOST.put(self.machine_)
+        return np.stack([gradient(machine.layer, x, each) for each in machine.beta.T], 1)
+
+    def _output_gradients(self, x: Array) -> Array:
+        """Those of what the user is given."""
+        return self._score_gradients(x)
+
+    def _sensitivities(self, mixture: Mixture, x: Array) -> Array | float:
+        return 1.0
 
     def _training_rows(
         self,
@@ -117,7 +157,7 @@ class Supervised(Estimator):
         )
 
     def _coding(self, y: Array, known: Any) -> tuple[Any, Array]:
-        raise TypeError("A supervised estimator is a Classifier or a Regressor.")
+        raise NotImplementedError
 
 
 class Classifier(ClassifierMixin, Supervised):
@@ -137,6 +177,13 @@ class Classifier(ClassifierMixin, Supervised):
 
     def _decoder(self) -> Callable[[Array], Array]:
         return Pooled.after(self.targets_.decode, self._link())
+
+    def _has_flat_output(self) -> bool:
+        return isinstance(self.targets_, Classes) and self.targets_.n_outputs == 2
+
+    def _output_gradients(self, x: Array) -> Array:
+        slopes = self._score_gradients(x)
+        return np.diff(slopes, axis=1) if self._has_flat_output() else slopes
 
     def _link(self) -> Callable[[Array], Array]:
         """From the raw outputs to probabilities."""
@@ -169,7 +216,9 @@ class Classifier(ClassifierMixin, Supervised):
 
 class Regressor(RegressorMixin, Supervised):
     _kind = "values"
+
     targets_: Values
+    intervals_: Intervals | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -179,6 +228,124 @@ class Regressor(RegressorMixin, Supervised):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the outputs."""
         return self._score(X, y, sample_weight, RegressorMixin.score)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
+        """`(low, high)`, between which this share of new rows' targets fall, on average.
+
+        After `fit` it rests on held-out errors, and is close. After `calibrate_intervals` it is
+        guaranteed for rows that are drawn as those were.
+        """
+        self._require_fitted()
+        if not (isinstance(coverage, numbers.Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage must be a share above 0 and below 1, not {coverage!r}.")
+        if (intervals := self.intervals_) is None:
+            raise ValueError(
+                "This model has measured no errors on held-out rows. Call "
+                "calibrate_intervals(X, y) on rows that it has not learnt from."
+            )
+        factors, count = intervals.factors(float(coverage)), self.targets_.n_outputs
+
+        def ends(found: Array) -> Array:
+            values, reach = found[:, :count], factors * found[:, count:]
+            return np.hstack([values - reach, values + reach])
+
+        def mixed_ends(mixture: Mixture, found: Array) -> Array:
+            values = self._mean_of(mixture, found[:, :count])
+            offsets = found[:, :count] - values[mixture.owners]
+            reach = intervals.reach(float(coverage), mixture, offsets, found[:, count:])
+            return np.hstack([values - reach, values + reach])
+
+        both = self._on_rows(X, partial(self._with_noise, intervals), Pooled(ends, mixed_ends))
+        return self._flat(both[:, :count]), self._flat(both[:, count:])
+
+    def calibrate_intervals(self, X: Any, y: Any) -> Self:
+        """Set the intervals' widths by rows that `fit` never saw. Predictions do not change."""
+        self._require_fitted()
+        count = self.targets_.n_outputs
+        shape = self.intervals_ or Intervals(None, np.zeros((0, count)), None, is_strict=True)
+
+        def mixed(mixture: Mixture, found: Array) -> Array:
+            sizes = mixture.mean(found[:, count:])
+            return np.hstack([self._mean_of(mixture, found[:, :count]), sizes])
+
+        found = self._on_rows(X, partial(self._with_noise, shape), Pooled(np.asarray, mixed))
+        values, sizes = np.hsplit(np.asarray(to_host(found)), 2)
+        coding, y = learn_values(target_array(y, len(values), type(self).__name__))
+        require_outputs(coding.n_outputs, self.targets_)
+        ratios = np.abs(y.reshape(values.shape) - values) / sizes
+        self.intervals_ = Intervals(shape.noise, ratios, None, is_strict=True)
+        return self
+
+    def _learn_calibration(
+        self, held_out: Callable[[int], Block], n_rows: int, *, are_logits: bool = False
+    ) -> None:
+        """Learn intervals from `held_out(most)`, the scores of rows that had no part in them."""
+        with serial_blas():
+            found = held_out(int(np.clip(n_rows // 64, FEWEST_ERRORS, MOST_ERRORS)))
+            x = found.inputs() if isinstance(found, Unseen) else np.zeros((len(found), 0))
+            some = slice(None, None, -(-len(found) // MOST_ERRORS))
+            found, x = found[some], x[some]
+            scores = self.targets_.encode(self._predictions(x, found.x))
+            self.intervals_ = learn_intervals(Block(scores, found.t, found.w), x)
+
+    def _decoder(self) -> Callable[[Array], Array]:
+        return Pooled(self.targets_.decode, self._decode_mixture)
+
+    def _decode_mixture(self, mixture: Mixture, scores: Array) -> Array:
+        return self._flat(self._mean_of(mixture, self.targets_.values(scores)))
+
+    def _predictions(self, x: Array, scores: Array) -> Array:
+        """Predictions as (rows, outputs), within any bounds."""
+        return self.targets_.values(scores)
+
+    def _mean_of(self, mixture: Mixture, values: Array) -> Array:
+        """Each row's prediction, from those of its stand-ins."""
+        mean = mixture.mean(values)
+        if mixture.is_imputed.any():
+            change = shrinkage_of(mixture, self.targets_.encode(values), self._spurious_share())
+            mean += change * self.targets_.scale
+        return mean
+
+    def _sensitivities(self, mixture: Mixture, x: Array) -> Array | float:
+        values = self._predictions(x, HOST.put(self.machine_)(x))
+        return sensitivities(mixture, self.targets_.encode(values), self._spurious_share())
+
+    def _spurious_share(self) -> Array:
+        """Of the variance of predictions over imputed numbers, for each output."""
+
+        def pool(mixture: Mixture, scores: Array) -> Array:
+            return spurious_share(mixture, self.targets_.encode(self.targets_.values(scores)))
+
+        nothing = as_table(np.full((1, self.encoder_.n_columns), np.nan))
+        return self._scores(nothing, Pooled(np.zeros_like, pool))
+
+    def _output_gradients(self, x: Array) -> Array:
+        targets, scores = self.targets_, HOST.put(self.machine_)(x)
+        is_free = self._predictions(x, scores) == scores * targets.scale + targets.centre
+        slopes: Array = self._score_gradients(x) * (is_free * targets.scale)[..., None]
+        return slopes
+
+    def _with_noise(self, intervals: Intervals, x: Array, scores: Array) -> Array:
+        """Predictions, and beside them the size of their noise."""
+        values = self._predictions(x, scores)
+        sizes = intervals.sizes(x, self.targets_.encode(values))
+        return np.hstack([values, sizes * self.targets_.scale])
+
+    def _on_rows(
+        self, X: Any, function: Callable[[Array, Array], Array], finish: Pooled | None = None
+    ) -> Array:
+        """`function` of each block's features and scores, on the host."""
+
+        def on_block(machine: Callable[[Array], Array], x: Array) -> Array:
+            return function(to_host(x), to_host(machine(x)))
+
+        return self._apply(X, self.machine_, on_block, self._width(), finish)
+
+    def _has_flat_output(self) -> bool:
+        return self.targets_.is_flat
+
+    def _flat(self, values: Array) -> Array:
+        return values[:, 0] if self.targets_.is_flat else values
 
     def _coding(self, y: Array, known: Any) -> tuple[Any, Array]:
         coding, y = learn_values(y, centred=getattr(self, "fit_intercept", True))
@@ -192,4 +359,8 @@ class Regressor(RegressorMixin, Supervised):
         return False
 
     def _details(self) -> list[str]:
-        return [f"Outputs: {self.targets_.n_outputs:,}"]
+        lines = [f"Outputs: {self.targets_.n_outputs:,}"]
+        if intervals := self.intervals_:
+            source = "fresh" if intervals.is_strict else "held-out"
+            lines.append(f"Intervals: from {len(intervals.ratios):,} {source} rows")
+        return lines

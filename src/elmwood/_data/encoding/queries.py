@@ -12,6 +12,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._data.blocks.rows import Index, block_rows_for, even_slices
+from elmwood._data.encoding.boxes import Box
 from elmwood._data.encoding.categories import MOST_STAND_INS, Category
 from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.encoder import Encoder
@@ -23,10 +24,14 @@ _MOST_EXAMPLES, _MOST_COLUMNS = 3, 10
 
 
 class Mixture(NamedTuple):
-    """Several stand-ins for each row, which lie together: their `owners`, rising, and `weights`."""
+    """Several stand-ins for each row, which lie together: their `owners`, rising, and `weights`.
+
+    `is_imputed` marks the rows in which numbers were drawn.
+    """
 
     owners: Array
     weights: Array
+    is_imputed: Array
 
     @property
     def starts(self) -> Array:
@@ -35,6 +40,9 @@ class Mixture(NamedTuple):
     def mean(self, values: Array) -> Array:
         """From a value for each stand-in, one for each row."""
         return np.add.reduceat((values.T * self.weights).T, self.starts)
+
+    def variance(self, values: Array) -> Array:
+        return self.mean(np.square(values - self.mean(values)[self.owners]))
 
 
 type Pool = Callable[[Mixture, Array], Array]
@@ -133,6 +141,22 @@ class Queries:
         are_strange = np.column_stack([self._is_gap(rows, numbers), *self.are_unknown(rows)])
         return [set(map(encoder.name, columns[each].tolist())) for each in are_strange]
 
+    def missing(self, rows: Index) -> Array:
+        """Which of these rows' numbers are missing."""
+        return self._is_gap(rows, self.encoder.numbers.columns)
+
+    def outside(self, span: Box) -> Array:
+        """Whether each row has a number beyond the span, or needs stand-ins."""
+        numbers, n_rows = self.encoder.numbers, self.table.n_rows
+        count, is_outside = len(numbers.columns), np.zeros(n_rows, bool)
+        has_no_indicator = ~np.isin(np.arange(count), numbers.gaps)
+        for rows in even_slices(slice(0, n_rows), max(2**20 // max(self.encoder.width, 1), 1)):
+            x = dense(numbers.encode(self.table, rows, "float64"))[:, :count]
+            is_beyond = (x < span.low[:count]) | (x > span.high[:count])
+            is_outside[rows] = np.where(self.missing(rows), has_no_indicator, is_beyond).any(axis=1)
+        is_outside[self.rows] = True
+        return is_outside
+
     def encode(self, rows: Index, dtype: str) -> Array:
         """A caller that begins must encode every row before it asks for anything else."""
         self._is_encoded, codes = True, [codes[rows] for codes in self.codes]
@@ -203,7 +227,7 @@ def _mixture(
             digits = turns[at] // stride[owners[at]] % len(members)
             found[-1][at] = np.where(is_sampled[at], sample[turns[at]], members[digits])
             weights[at] *= shares[digits]
-    return Mixture(owners, np.where(is_sampled, 1 / MOST_STAND_INS, weights)), found
+    return Mixture(owners, np.where(is_sampled, 1 / MOST_STAND_INS, weights), has_gap), found
 
 
 class Tally:

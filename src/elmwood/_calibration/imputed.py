@@ -1,0 +1,46 @@
+"""Shrinking a regressor's mean over imputed numbers, if its draws land where it has seen nothing.
+
+Draws that keep to the data give predictions that vary no more than the targets do. Any excess,
+when every column is drawn, tells what share of the draws' variance is spurious. That share is
+taken as noise in their mean. All values here are standardised targets.
+"""
+
+import numpy as np
+
+from elmwood._arrays.backend import Array
+from elmwood._data.encoding.categories import MOST_STAND_INS
+from elmwood._data.encoding.queries import Mixture
+
+# Two standard errors above the targets' variance, for so few draws.
+_MOST_BY_CHANCE = 1 + 2 * (2 / MOST_STAND_INS) ** 0.5
+_TINY = 1e-30
+
+
+def spurious_share(mixture: Mixture, values: Array) -> Array:
+    """From the stand-ins' predictions for a row that has no value at all."""
+    return 1 - 1 / np.maximum(mixture.variance(values) / _MOST_BY_CHANCE, 1)
+
+
+def james_stein_factor(mean: Array, noise: Array) -> Array:
+    """What to multiply a mean by, if its noise has this variance."""
+    factor: Array = np.maximum(1 - noise / (mean * mean + _TINY), 0)
+    return factor
+
+
+def shrinkage_of(mixture: Mixture, values: Array, share: Array) -> Array:
+    """What to add to each row's mean, from its stand-ins' predictions."""
+    mean, factor = _mean_and_factor(mixture, values, share)
+    change: Array = (factor - 1) * mean
+    return change
+
+
+def sensitivities(mixture: Mixture, values: Array, share: Array) -> Array:
+    """The derivative of the shrunk mean in each stand-in's prediction, over its weight."""
+    mean, factor = (each[mixture.owners] for each in _mean_and_factor(mixture, values, share))
+    slopes = 2 - factor - 2 * share * (values - mean) * mean / (mean * mean + _TINY)
+    return np.where((factor > 0) & (factor < 1), slopes, factor)
+
+
+def _mean_and_factor(mixture: Mixture, values: Array, share: Array) -> tuple[Array, Array]:
+    mean, noise = mixture.mean(values), share * mixture.variance(values)
+    return mean, james_stein_factor(mean, noise * mixture.is_imputed[:, None])
