@@ -1,20 +1,24 @@
 """The one-pass readout against textbook formulas, and the sums that it is solved from."""
 
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_digits, make_classification, make_multilabel_classification
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from elmwood import ELMClassifier, ELMRegressor
-from elmwood._data.blocks.rows import Block
+from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
+from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.sums import Factor, Moments, copy_inputs
+from elmwood._solvers.conjugate import ConjugateDirections, conjugate_gradients
+from elmwood._solvers.readout import fit_readout
+from elmwood._solvers.ridge.path import RidgePath
+from elmwood._solvers.settings import ReadoutSettings
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
@@ -165,3 +169,42 @@ def test_several_labels_a_row(n_nodes):
     assert (labels == y[1::2]).mean() > 0.78
     np.testing.assert_array_equal(labels, chances > 0.5)
     np.testing.assert_array_equal(labels, model.decision_function(x[1::2]) > 0)
+
+
+@pytest.mark.parametrize("kind", [Moments, Factor])
+@pytest.mark.parametrize("n_rows", [5, 40])
+def test_the_ridge_path_agrees_with_scikit_learn(kind, n_rows):
+    rng = np.random.default_rng(0)
+    h, t, w = rng.normal(size=(n_rows, 8)), rng.normal(size=(n_rows, 2)), rng.random(n_rows)
+    path = RidgePath.of_sums(kind.of([Block(h, t, w)], copy_inputs, 8), 8, fit_intercept=True)
+    for alpha in (0.01, 10):
+        theirs = Ridge(alpha).fit(h, t, w)
+        np.testing.assert_allclose(path.beta(alpha), theirs.coef_.T, atol=1e-9)
+        error = w @ np.square(theirs.predict(h) - t).sum(axis=1)
+        assert path.squared_error(alpha) == pytest.approx(error)
+
+
+def test_conjugate_gradients_solve_each_system_in_as_many_steps_as_it_has_unknowns():
+    rng = np.random.default_rng(0)
+    matrix, right = np.cov(rng.normal(size=(6, 20))), rng.normal(size=(6, 3)) * [1, 1e6, 0]
+    steps = conjugate_gradients(matrix.__matmul__, right, lambda r: r / matrix.diagonal()[:, None])
+    *_, (found, _) = islice(steps, 6)
+    np.testing.assert_allclose(found, np.linalg.solve(matrix, right), rtol=1e-8)
+    found, directions = np.zeros(6), ConjugateDirections()
+    for _ in range(6):
+        gradient = matrix @ found - right[:, 0]
+        direction = directions.next(gradient, gradient / matrix.diagonal())
+        found -= direction * (direction @ gradient) / (direction @ matrix @ direction)
+    np.testing.assert_allclose(found, np.linalg.solve(matrix, right[:, 0]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("penalty_norm", [1, 2])
+def test_the_entry_point_solves_in_the_users_units(penalty_norm):
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(50, 3)), rng.normal(size=(50, 1))
+    layer = HiddenLayer(6, random_state=0).fit(x).layer_
+    settings = ReadoutSettings(alpha=5, penalty_norm=penalty_norm, target_scales=10.0)
+    solution = fit_readout(Rows.of(Block(x, t)), layer, settings, rng)
+    theirs = Ridge(5) if penalty_norm == 2 else Lasso(5 / 100, tol=1e-12)
+    expected = theirs.fit(layer(x), 10 * t[:, 0]).predict(layer(x))
+    np.testing.assert_allclose(10 * solution.machine(x)[:, 0], expected, atol=1e-6)

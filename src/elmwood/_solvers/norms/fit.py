@@ -127,12 +127,22 @@ class _Fit:
         nodes = _used_nodes(self.layer, beta)
         machine = Machine(self.layer.take(nodes), beta[nodes], intercept)
         left_out = self._left_out(problem, outcome.point, machine, nodes)
-        solution = Solution(
-            machine.beta, intercept, alpha, self.dtype, outcome.method, None, left_out
-        )
         threshold = None
         if isinstance(self.loss, Huber):
             threshold = self.loss.threshold * self.unit / self.stretch
+        solution = Solution(
+            machine.layer,
+            machine.beta,
+            intercept,
+            alpha,
+            self.dtype,
+            outcome.method,
+            None,
+            left_out,
+            outcome.n_steps,
+            outcome.has_converged,
+            threshold,
+        )
         return Fitted(machine.layer, solution, outcome.n_steps, outcome.has_converged, threshold)
 
     def _solve(self, problem: Problem, start: Array) -> Outcome:

@@ -19,11 +19,14 @@ from elmwood._arrays.linalg import (
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows, sample_index
 from elmwood._solvers.ridge.alpha import best_alpha
-from elmwood._solvers.ridge.primal import rank_cutoff
-from elmwood._solvers.ridge.rounding import is_trustworthy, smallest_shift
+from elmwood._solvers.ridge.rounding import (
+    DOUBLE_ROUNDING,
+    is_trustworthy,
+    rank_cutoff,
+    smallest_shift,
+)
 from elmwood._solvers.ridge.solution import Ridge, Solution, Unseen
 
-_ROUNDING = float(np.finfo(float).eps)
 _CONFIDENCE = 0.95
 
 
@@ -93,7 +96,7 @@ def solve_dual(rows: Rows, layer: Layer, ridge: Ridge) -> Solution:
     kept = Block(*(p if p is None else p.copy() for p in vars(HOST.put(block)).values()))
     method = f"{answer.method}, in the dual form"
     return Solution(
-        answer.beta, intercept, answer.alpha, rows.backend.dtype, method, kept, left_out
+        layer, answer.beta, intercept, answer.alpha, rows.backend.dtype, method, kept, left_out
     )
 
 
@@ -107,11 +110,11 @@ def _solve(
     shift, wants_less = alpha, False
     if shift is None:
         squares, vectors = eigh(gram)
-        low = max(smallest_shift(gram, _ROUNDING), cutoff**2)
+        low = max(smallest_shift(gram, DOUBLE_ROUNDING), cutoff**2)
         shift, wants_less = _leave_one_out(xp.abs(squares), vectors, right, contrasts, low)
     if not wants_less and (factor := cholesky(gram, shift)) is not None:
         dual = solve_cholesky(factor, right)
-        if is_trustworthy(gram, factor, dual, (dual.conj() * right).real.sum(0), _ROUNDING):
+        if is_trustworthy(gram, factor, dual, (dual.conj() * right).real.sum(0), DOUBLE_ROUNDING):
             beta = adjoint(hidden) @ dual
             return _Answer(beta, dual, shift, "Cholesky", lambda v: solve_lower(factor, v))
     vectors, values, across = xp.linalg.svd(hidden, full_matrices=False)

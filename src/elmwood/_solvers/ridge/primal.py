@@ -5,13 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from elmwood._arrays.backend import HOST, Array, double, like, namespace, to_host
-from elmwood._arrays.linalg import adjoint, cholesky, solve_cholesky, solve_lower, squared_norms
+from elmwood._arrays.backend import HOST, Array, double, like, namespace
+from elmwood._arrays.linalg import cholesky, solve_cholesky, solve_lower, squared_norms
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.sums import Factor, Moments
-from elmwood._solvers.ridge.alpha import alpha_from_gram, best_alpha, generalised_error
+from elmwood._solvers.ridge.alpha import alpha_from_gram
+from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.rounding import is_trustworthy, smallest_shift
+from elmwood._solvers.ridge.rounding import rank_cutoff as rank_cutoff
 from elmwood._solvers.ridge.solution import Ridge, Solution, Unseen
 
 _SKETCH = 24
@@ -46,39 +48,13 @@ def from_moments(moments: Moments, rows: Rows, layer: Layer, ridge: Ridge) -> So
 
 def from_factor(factor: Factor, rows: Rows, layer: Layer, ridge: Ridge) -> Solution:
     """By the singular values of the QR factor, which resolve all that the precision holds."""
-    size, xp = layer.size, namespace(factor.root)
-    root = factor.root if ridge.fit_intercept else factor.about_origin()
-    left, values, right = xp.linalg.svd(root[:, :size], full_matrices=False)
-    inside = adjoint(left) @ root[:, size:]
-    # Centring leaves the rounding of the uncentred values behind.
-    largest = max(float(values[0]), (factor.weight * _energy(factor.mean[:size])) ** 0.5)
-    cutoff = rank_cutoff(largest, factor.count, size, rows.backend.dtype)
-    alpha = ridge.alpha
-    if alpha is None:
-        outside = _energy(root[:, size:] - left @ inside)
-        squares, energies = to_host(values) ** 2, to_host(squared_norms(inside))
-        n_rows = ridge.free_rows(factor.count)
-
-        def error_of(alpha: float) -> float:
-            lost = alpha / (squares + alpha)
-            return generalised_error(outside + lost**2 @ energies, n_rows, (1 - lost).sum())
-
-        alpha, _ = best_alpha(error_of, cutoff**2, 10 * squares.sum())
-    is_kept = values > cutoff
-    values, vectors = values[is_kept], adjoint(right[is_kept])
-    beta = vectors @ (inside[is_kept] * (values / (values**2 + alpha))[:, None])
-    whitened = vectors / xp.sqrt(values**2 + alpha)
+    path = RidgePath.of_sums(
+        factor, layer.size, fit_intercept=ridge.fit_intercept, dtype=rows.backend.dtype
+    )
+    alpha = path.best_alpha(ridge.free_rows(factor.count)) if ridge.alpha is None else ridge.alpha
+    path = path.truncated()
+    beta, whitened = path.beta(alpha), path.vectors / (path.squares + alpha) ** 0.5
     return _solution(factor, rows, layer, ridge, beta, alpha, "QR and SVD", lambda _: whitened)
-
-
-def rank_cutoff(largest: float, n_rows: float, n_nodes: int, dtype: str) -> float:
-    """Singular values up to this count as zero. In float64 it is the usual one of `pinv`."""
-    usual = max(n_rows, n_nodes) * np.finfo(float).eps
-    return largest * float(max(usual, 2 * np.finfo(dtype).eps))
-
-
-def _energy(values: Array) -> float:
-    return float((abs(values) ** 2).sum())
 
 
 def _solution(
@@ -95,7 +71,7 @@ def _solution(
     intercept = mean[layer.size :] - mean[: layer.size] @ beta
     share = ridge.fit_intercept / sums.weight
     left_out = partial(_left_out, rows, layer, beta, mean, share, whitener)
-    return Solution(beta, intercept, alpha, rows.backend.dtype, method, sums, left_out)
+    return Solution(layer, beta, intercept, alpha, rows.backend.dtype, method, sums, left_out)
 
 
 def _left_out(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from elmwood._arrays import cuda
@@ -37,7 +38,7 @@ def fit_ridge(rows: Rows, layer: Layer, ridge: Ridge, *, any_precision: bool) ->
     require_room(rows.n_rows, layer.size, rows.n_outputs, rows.backend.device)
     with serial_blas() if min(layer.size, rows.n_rows) < THREADED_FROM else nullcontext():
         solve = partial(_solved, layer=layer, ridge=ridge, any_precision=any_precision)
-        return with_copies_merged(solve, rows, layer.size)
+        return replace(with_copies_merged(solve, rows, layer.size), layer=layer)
 
 
 def _solved(rows: Rows, layer: Layer, ridge: Ridge, any_precision: bool) -> Solution:

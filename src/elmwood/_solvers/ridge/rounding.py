@@ -5,9 +5,16 @@ import numpy as np
 from elmwood._arrays.backend import Array, like, namespace
 from elmwood._arrays.linalg import solve_lower, squared_norms
 
+DOUBLE_ROUNDING = float(np.finfo(float).eps)
 # The greatest relative error of the solution, and the greatest relative rise of the objective.
 _SINGLE = (0.05, 1e-4)
 _DOUBLE = (1e-6, 1e-6)
+
+
+def rank_cutoff(largest: float, n_rows: float, n_nodes: int, dtype: str) -> float:
+    """Singular values up to this count as zero. In float64 it is the usual one of `pinv`."""
+    usual = max(n_rows, n_nodes) * DOUBLE_ROUNDING
+    return largest * max(usual, 2 * float(np.finfo(dtype).eps))
 
 
 def smallest_shift(gram: Array, rounding: float) -> float:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._arrays.backend import Array
+from elmwood._arrays.backend import Array, Backend
+from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block
 
 
@@ -37,13 +38,15 @@ class Unseen(Block):
 
 @dataclass(frozen=True)
 class Solution:
-    """`beta` and `intercept` are in float64, and `dtype` is the precision that H needs.
+    """A readout on the nodes of `layer`, which a sparse penalty has pruned.
 
+    `beta` and `intercept` are in float64, and `dtype` is the precision that H needs.
     `left_out(most, rng)` gives up to `most` training rows on the host, with each row's inputs
     replaced by the scores that it would get had it been left out of the readout.
-    `sums` is what is needed of the rows to solve again: `Moments`, a `Factor` or the rows.
+    `sums` is what ridge needs of the rows to solve again. `huber_threshold` is in the user's units.
     """
 
+    layer: Layer
     beta: Array
     intercept: Array
     alpha: float
@@ -51,3 +54,11 @@ class Solution:
     method: str
     sums: Any
     left_out: Callable[[int, np.random.Generator], Block]
+    n_iter: int = 1
+    has_converged: bool = True
+    huber_threshold: Array | None = None
+
+    @property
+    def machine(self) -> Machine:
+        """On the host, in the precision that it needs."""
+        return Backend(dtype=self.dtype).put(Machine(self.layer, self.beta, self.intercept))
