@@ -183,7 +183,7 @@ def test_names_and_labels_stay_text(name):
 
 def test_without_axes_a_figure_is_made_but_not_for_an_error(fuzzy):
     matplotlib.use("agg")
-    with pytest.raises(ValueError, match="no column"):
+    with pytest.raises(ValueError, match="unknown feature"):
         plots.memberships(fuzzy, "y")
     assert not pyplot.get_fignums()
     assert plots.training_curve(fuzzy).figure is pyplot.gcf()

@@ -7,8 +7,8 @@ from typing import Any
 
 from elmwood import constraints
 from elmwood._cli.choices import Knowledge
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.names import absent, match
-from elmwood._data.readers.reading import Reading
 
 _KINDS: dict[str, Any] = {
     name.lower(): kind

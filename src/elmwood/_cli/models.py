@@ -1,7 +1,6 @@
 """An estimator from --model and --set, and the rows that it learns from."""
 
 import ast
-import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 import elmwood
 from elmwood._cli.choices import MODELS
+from elmwood._data.encoding.messages import nearest
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Roles
 from elmwood._data.readers.wide import stacked
@@ -31,8 +31,8 @@ def new_model(name: str, task: str, seed: int, settings: Sequence[str] = ()) -> 
         if not equals:
             raise ValueError(f"--set takes NAME=VALUE, not {setting!r}.")
         if key not in known:
-            nearest = difflib.get_close_matches(key, known, n=1)
-            hint = f"Did you mean {nearest[0]}?" if nearest else f"It has {', '.join(known)}."
+            near = nearest(key, known)
+            hint = f"Did you mean {near}?" if near else f"It has {', '.join(known)}."
             raise ValueError(f"{type(model).__name__} has no parameter {key!r}. {hint}")
         model.set_params(**{key: _value(text)})
     return model

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from elmwood._cli.terminal import note
-from elmwood._data.readers.account import visible
+from elmwood._data.encoding.messages import visible
 from elmwood._io.model_file.atomic import check_writable, replacing
 
 # What a spreadsheet would run as a formula, unless it is a number or a lone sign.

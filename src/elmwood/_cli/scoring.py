@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from elmwood._cli.choices import METRICS
-from elmwood._data.readers.reading import Reading
+from elmwood._data.encoding.reading import Reading
 
 Matrix = NDArray[Any]
 

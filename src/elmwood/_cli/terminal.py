@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from elmwood._data.readers.account import visible
+from elmwood._data.encoding.messages import visible
 
 _QUIET_SECONDS = 2.0
 

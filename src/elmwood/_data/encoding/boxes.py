@@ -2,7 +2,6 @@
 """Boxes of encoded features: the one that the training rows span, and those that users ask for."""
 
 import datetime
-import difflib
 import functools
 import math
 import numbers
@@ -113,24 +112,7 @@ class Space:
     span: Box
 
     def column(self, feature: Any) -> int:
-        encoder = self.encoder
-        names = [encoder.name(j) for j in range(encoder.n_columns)]
-        if isinstance(feature, str) and feature in names:
-            return names.index(feature)
-        is_position = isinstance(feature, numbers.Integral) and not isinstance(feature, bool)
-        if is_position and str(feature) in names and names.index(str(feature)) != feature:
-            if feature < len(names):
-                raise ValueError(
-                    f"feature {feature} could be a position or a name. Write '{feature}' for the "
-                    f"column of that name, or {names[feature]!r} for the one at that position."
-                )
-            return names.index(str(feature))
-        if is_position and -len(names) <= feature < len(names):
-            return int(feature) % len(names)
-        near = difflib.get_close_matches(str(feature), names, n=1)
-        listed = ", ".join(map(repr, names[:12])) + (", ..." if names[12:] else "")
-        hint = f"Did you mean {near[0]!r}?" if near else f"The {len(names):,} columns are {listed}."
-        raise ValueError(f"unknown feature {feature!r}. {hint}")
+        return self.encoder.position(feature)
 
     def number(self, feature: Any) -> int:
         """The encoded feature of a column that has a derivative."""

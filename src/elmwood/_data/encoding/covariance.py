@@ -2,7 +2,7 @@
 """How the features vary together, from which a gap that training never had is imputed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,7 @@ class Covariance:
     ends: Array
     limits: Array | None = None
     unheeded: tuple[int, ...] = ()
+    ignored: tuple[int, ...] = ()
 
     @cached_property
     def draws(self) -> Array:
@@ -59,13 +60,25 @@ class Covariance:
         axes, sizes, _ = np.linalg.svd(self.loadings / root[:, None], full_matrices=False)
         return (white + (white @ axes * (np.hypot(1, sizes) - 1)) @ axes.T) * root
 
-    def imputer(self, keys: list[tuple[int, int]], numbers: Numbers) -> Imputer | None:
-        """For an encoder with these `keys` and `numbers`. None if no gap could need one."""
+    def within(self, box: Array, keys: list[tuple[int, int]], numbers: Numbers) -> Covariance:
+        """With `ends` that lie in a box of encoded features, however scaling them rounds."""
+        places, centre, scale = self._aligned(keys, numbers)
+        centre, steps = centre[places], box[:, places] * np.nan_to_num(scale[places], posinf=0)
+        rounding = 2.0**-50 * (abs(centre) + abs(steps))
+        return replace(self, ends=centre + steps + rounding * [[1], [-1]])
+
+    def _aligned(self, keys: list[tuple[int, int]], numbers: Numbers) -> tuple[Array, Array, Array]:
+        """Each feature's place among an encoder's `keys`, or -1, and the scaling of those."""
         place, count = {key: i for i, key in enumerate(keys)}, len(numbers.columns)
         own = zip(self.columns.tolist(), self.codes.tolist(), strict=True)
-        places = np.array([place.get(key, -1) for key in own], np.intp)
         centre, scale = np.zeros(len(keys)), np.ones(len(keys))
         centre[:count], scale[:count] = numbers.centre, numbers.scale
+        return np.array([place.get(key, -1) for key in own], np.intp), centre, scale
+
+    def imputer(self, keys: list[tuple[int, int]], numbers: Numbers) -> Imputer | None:
+        """For an encoder with these `keys` and `numbers`. None if no gap could need one."""
+        count = len(numbers.columns)
+        places, centre, scale = self._aligned(keys, numbers)
         kept = np.flatnonzero((places >= 0) & (self.spread / scale[places] > 0))
         places, loadings = places[kept], self.loadings[kept].astype(float)
         if not (fillable := (places < count) & ~np.isin(places, numbers.gaps)).any():
@@ -78,7 +91,7 @@ class Covariance:
             self.spread[kept] / scale[places],
             loadings,
             loadings.shape[1],
-            (~np.isin(places, self.unheeded) / self.noise[kept])[:, None],
+            (~np.isin(places, self.unheeded + self.ignored) / self.noise[kept])[:, None],
             self.draws[:, kept].astype(np.float32).astype(float),
             ends if self.limits is None else self.limits[:, places],
         )

@@ -1,10 +1,10 @@
 # mypy: disable-error-code="arg-type"
 """A raw table in, a matrix of scaled features out, the same way at training and prediction."""
 
-import difflib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -17,6 +17,7 @@ from elmwood._data.encoding.cells import kind_of
 from elmwood._data.encoding.covariance import GAP, NUMBER, SAMPLE, Covariance, Imputer, factor_model
 from elmwood._data.encoding.kept import completed
 from elmwood._data.encoding.kinds import require_quantity
+from elmwood._data.encoding.messages import nearest, quoted
 from elmwood._data.encoding.numbers import Numbers, fixed_sample, learn_numbers, sample_size
 from elmwood._data.encoding.table import ArrayTable, FrameTable, Table, as_table
 from elmwood._records import record
@@ -63,6 +64,30 @@ class Encoder:
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
+
+    def position(self, column: object) -> int:
+        """Of a column that the user gives by its name or its position."""
+        names = [self.name(j) for j in range(self.n_columns)]
+        if isinstance(column, str) and column in names:
+            return names.index(column)
+        if isinstance(column, Integral) and not isinstance(column, bool):
+            at = int(column)
+            is_name = str(at) in names
+            if -len(names) <= at < len(names):
+                if is_name and names[at] != str(at):
+                    raise ValueError(
+                        f"feature {at} could be a position or a name. Write '{at}' for the "
+                        f"column of that name, or {names[at]!r} for the one at that position."
+                    )
+                return at % len(names)
+            if is_name:
+                return names.index(str(at))
+        hint = f"The {len(names):,} columns are {quoted(names, 12)}."
+        if near := nearest(str(column), names):
+            hint = f"Did you mean {near!r}?"
+        elif not isinstance(column, str):
+            hint += f" Positions are 0 to {len(names) - 1}."
+        raise ValueError(f"unknown feature {column!r}. {hint}")
 
     def kinds(self) -> dict[str, str]:
         """Each column's name, to "number", "date", "category" or "ignored"."""
@@ -144,6 +169,13 @@ class Encoder:
             start += category.width
         return encoded
 
+    def imputing_within(self, low: Array, high: Array, ignored: Iterable[int]) -> Encoder:
+        """For a proof: imputed features stay in this box, and do not depend on those `ignored`."""
+        if self.covariance is None:
+            return self
+        known = self.covariance.within(np.array([low, high], float), self.keys(), self.numbers)
+        return replace(self, covariance=replace(known, ignored=tuple(sorted(map(int, ignored)))))
+
     def for_prediction(self) -> Encoder:
         return replace(self, categories=tuple(c.for_prediction() for c in self.categories))
 
@@ -186,9 +218,9 @@ class Encoder:
         if missing and set(missing) <= set(list(kinds)[self.n_columns - self.n_late :]):
             return completed(table, tuple(kinds))
         if missing:
-            near = difflib.get_close_matches(missing[0], present - set(kinds), n=1)
-            hint = f" Is {near[0]!r} meant to be {missing[0]!r}?" if near else ""
-            listed = ", ".join(map(repr, missing[:10])) + (", ..." if missing[10:] else "")
+            near = nearest(missing[0], present - set(kinds))
+            hint = f" Is {near!r} meant to be {missing[0]!r}?" if near else ""
+            listed = quoted(missing, 10)
             raise ValueError(f"The model needs columns that are missing: {listed}.{hint}")
         return table.arranged(tuple(kinds))
 

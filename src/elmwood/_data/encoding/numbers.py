@@ -2,7 +2,7 @@
 """Scaling numeric columns and filling their gaps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,9 @@ class Numbers:
         if marks is not None:
             return np.concatenate([values, marks], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
+
+    def without_indicators(self) -> Numbers:
+        return replace(self, gaps=self.gaps[:0])
 
     @cached_property
     def _single(self) -> tuple[Array, Array]:

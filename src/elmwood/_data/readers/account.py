@@ -1,21 +1,15 @@
-"""How a table was read, in words. Users' text is shown, and cannot steer a terminal."""
+"""How a table was read, in words."""
 
-import re
 from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from elmwood._data.readers.names import quoted
-from elmwood._data.readers.reading import Column, Reading
+from elmwood._data.encoding.messages import quoted, visible
+from elmwood._data.encoding.reading import Column, Reading
 
-# Characters that steer a terminal, reorder the text around them, or are barred from SVG.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+__all__ = ["visible"]
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _MOST_LISTED = 25
-
-
-def visible(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def figure(value: float | None) -> str:

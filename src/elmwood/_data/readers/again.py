@@ -5,12 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.convert import Converter
 from elmwood._data.readers.dataset import Dataset, assemble, each_column
 from elmwood._data.readers.formats import opened
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.sheet import Sheet
 
 
@@ -51,7 +52,7 @@ def new_categories(values: Any, columns: Sequence[Column]) -> list[str]:
     for column in (column for column in columns if column.categories):
         seen = values[column.name].chunk(0).dictionary.to_pylist()
         if new := sorted(set(seen).difference(column.categories)):
-            notes.append(f"Not seen in training, in {column.name!r}: {names.quoted(new)}.")
+            notes.append(f"Not seen in training, in {column.name!r}: {quoted(new)}.")
     return notes
 
 
@@ -92,5 +93,5 @@ def _place(
             f"the model needs {counts}, in the order of training."
         )
     if reading.named or sheet.named:
-        sheet.notes.append(f"Columns are taken by position, as {names.quoted(order)}.")
+        sheet.notes.append(f"Columns are taken by position, as {quoted(order)}.")
     return dict(zip(order, free, strict=True)) | given

@@ -5,9 +5,9 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Column
 from elmwood._data.encoding.spellings import Spellings, identity
-from elmwood._data.readers.names import quoted
-from elmwood._data.readers.reading import Column
 from elmwood._data.readers.text import Text
 
 _ANSWERS = {"y", "n", "no", "m", "f", "t"}

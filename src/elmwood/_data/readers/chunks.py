@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.delimited import (
     JUDGED,
@@ -23,7 +24,6 @@ from elmwood._data.readers.dialect import LINE_LIMIT, Dialect
 from elmwood._data.readers.formats import format_of, parquet_damage, whole_sheet
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.packed import streamed
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Sheet
 
 _TEXT_BYTES = 1 << 24

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers.categories import respell
 from elmwood._data.readers.dates import TIMESTAMP, parse_dates
-from elmwood._data.readers.names import quoted
 from elmwood._data.readers.numbers import GAPS, parse_numbers
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.sheet import Sheet
 from elmwood._data.readers.text import Text
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.account import describe_columns, describe_file
-from elmwood._data.readers.names import quoted
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Sheet
 from elmwood._data.readers.wide import Inputs, rows_of
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.header import Row, body, familiar_cells, familiar_header, is_comment
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Bytes
 
 LINE_LIMIT = 1 << 24

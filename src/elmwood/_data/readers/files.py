@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.chunks import is_parquet, parquet_file, sheets_of
 from elmwood._data.readers.formats import blamed, format_of
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.packed import streamed
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import NoRowsError, Sheet
 from elmwood._data.readers.spool import Spool, has_room
 

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.encoding.targets import Classes
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.wide import Inputs
 
 

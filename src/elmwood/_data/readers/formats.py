@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.arff import read_arff
 from elmwood._data.readers.delimited import read_delimited
 from elmwood._data.readers.matrices import read_libsvm, read_matlab
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.packed import check_unpacked, read_bytes
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Bytes, Sheet
 from elmwood._data.readers.workbook import read_workbook
 

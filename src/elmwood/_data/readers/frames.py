@@ -10,12 +10,12 @@ import pyarrow as pa
 from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.queries import warn_caller
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.encoding.table import FrameTable, Table, as_table
 from elmwood._data.readers import names
 from elmwood._data.readers.again import converted
 from elmwood._data.readers.fitted import arranged_for, reading_of
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.sheet import Sheet
 
 

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from itertools import pairwise
 
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.names import likeness
 from elmwood._data.readers.numbers import GAPS
-from elmwood._data.readers.reading import Reading
 
 Row = list[str]
 

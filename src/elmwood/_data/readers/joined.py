@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.chunks import is_parquet
 from elmwood._data.readers.digits import is_telling
 from elmwood._data.readers.files import File, Notes
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Sheet
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 21, (1 << 11, 1 << 16)
@@ -95,7 +96,7 @@ class Joined(Sheet):
         extra = [name for name in sheet.names if name not in own.values()]
         if lacking or extra:
             found = (("it lacks", lacking), ("it alone has", extra))
-            said = " and ".join(f"{words} {names.quoted(each)}" for words, each in found if each)
+            said = " and ".join(f"{words} {quoted(each)}" for words, each in found if each)
             raise ValueError(f"its columns differ from those of {first}: {said}.")
         table = sheet.load([own[name] for name in spelled])
         numbers = np.delete(np.arange(len(table) + len(sheet.empty)), sheet.empty)

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
+from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.spellings import COMMON_GAPS
 from elmwood._data.readers.dialect import LINE_LIMIT, Dialect
 from elmwood._data.readers.header import is_comment, is_value
-from elmwood._data.readers.names import quoted
 from elmwood._data.readers.plain import SPELLINGS, Plain
 from elmwood._data.readers.sheet import Bytes
 

@@ -17,10 +17,11 @@ from pyarrow import csv
 from scipy import sparse
 
 from elmwood._arrays.memory import require_memory
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.packed import check_unpacked
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Bytes, Sheet
 from elmwood._data.readers.wide import SparseColumns, columns_of, is_wide
 
@@ -103,7 +104,7 @@ def _sheet_of(parts: list[tuple[list[str], Any]], main: Any, earlier: Reading | 
     if matrix is None:
         return Sheet.of(pa.table(columns, header))
     if repeated := [name for name in header if name in matrix.places]:
-        raise ValueError(f"more than one column is named {names.quoted(repeated)}.")
+        raise ValueError(f"more than one column is named {quoted(repeated)}.")
     # Even with no column beside the matrix, the table has its rows.
     table = pa.table([pa.nulls(main.shape[0]), *columns], ["", *header]).remove_column(0)
     return Sheet([name for own, _ in parts for name in own], lambda _: table, matrix=matrix)
@@ -131,7 +132,7 @@ def read_matlab(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
             groups[name] = [f"{name}{j}" for j in range(1, count + 1)] if count > 1 else [name]
     sheet = _sheet_of([(groups[n], variables[n]) for n in groups], variables[main], earlier)
     if left := [name for name in variables if name not in groups]:
-        sheet.notes.append(f"Variables left out, for their other sizes: {names.quoted(left)}.")
+        sheet.notes.append(f"Variables left out, for their other sizes: {quoted(left)}.")
     found = names.match(_TARGET_NAMES, list(groups))
     sheet.targets = next((groups[found[name]] for name in _TARGET_NAMES if name in found), [])
     # Beside a matrix of inputs, other variables are labels in several forms, or notes.
@@ -152,7 +153,7 @@ def _variables(data: Bytes, asked: str | None) -> dict[str, Any]:
     known = [name for name, _, _ in listed]
     wanted = [name.strip() for name in asked.split(",")] if asked else known
     if missing := set(wanted).difference(known):
-        raise ValueError(f"it has no variable {missing.pop()!r}, only {names.quoted(known, 12)}.")
+        raise ValueError(f"it has no variable {missing.pop()!r}, only {quoted(known, 12)}.")
     check_unpacked(
         sum(math.prod(s) for n, s, kind in listed if n in wanted and kind != "sparse"), len(data)
     )

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Column
 from elmwood._data.readers.categories import learn_categories
 from elmwood._data.readers.convert import Converter, is_numeric, is_text, parser
 from elmwood._data.readers.dates import BIRTHS, SERIAL, TIMESTAMP, are_serials
 from elmwood._data.readers.digits import names_births, names_dates, names_postcodes
-from elmwood._data.readers.names import quoted
 from elmwood._data.readers.numbers import GAPS, common_unit
-from elmwood._data.readers.reading import Column
 from elmwood._data.readers.text import Text
 
 _SAMPLE = 2**15

@@ -1,13 +1,13 @@
 """Finding a column by what the user calls it."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
 
+from elmwood._data.encoding.messages import nearest, quoted
 from elmwood._data.encoding.spellings import fold
 
+__all__ = ["quoted"]
 COLUMN_LIMIT, SPARSE_LIMIT = 100_000, 2_000_000
 _JOINTS = re.compile(r"(?<=[^\W\d_])[ _.]+(?=[^\W_])|(?<=\d)[ _.]+(?=[^\W\d_])")
 
@@ -15,13 +15,6 @@ _JOINTS = re.compile(r"(?<=[^\W\d_])[ _.]+(?=[^\W_])|(?<=\d)[ _.]+(?=[^\W\d_])")
 def likeness(name: str) -> str:
     """The same for "Bill Length", "bill_length" and "bill.length", but not for "x1.1" and "x11"."""
     return _JOINTS.sub("", fold(name))
-
-
-def quoted(values: Iterable[object], limit: int = 5) -> str:
-    """A few values for a message, each cut to a readable length."""
-    texts = [str(value) for value in islice(values, limit + 1)]
-    shown = [repr(text if len(text) <= 40 else text[:37] + "...") for text in texts[:limit]]
-    return ", ".join(shown + ["..."] * (len(texts) > limit))
 
 
 def check_count(count: int, limit: int = COLUMN_LIMIT) -> None:
@@ -74,6 +67,6 @@ def find(reference: str, names: Sequence[str]) -> str:
 def absent(name: str, names: Sequence[str], taken: Iterable[str] = ()) -> str:
     """That `name` is not among `names`, with the nearest one that is not `taken`."""
     folded = {fold(other): other for other in set(names).difference(taken)}
-    if nearest := difflib.get_close_matches(fold(name), folded, n=1):
-        return f"there is no column {name!r}. The nearest name is {folded[nearest[0]]!r}."
+    if near := nearest(fold(name), folded):
+        return f"there is no column {name!r}. The nearest name is {folded[near]!r}."
     return f"there is no column {name!r}. The columns are {quoted(names, 12)}."

@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from elmwood._arrays.memory import require_memory
-from elmwood._data.readers.names import quoted
+from elmwood._data.encoding.messages import quoted
 from elmwood._data.readers.sheet import Bytes
 
 # Tables pack 3 to 30 times. Past this size and this ratio, a file is taken for a bomb.

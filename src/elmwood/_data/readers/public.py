@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from elmwood._data.encoding.reading import carrying
 from elmwood._data.readers.again import new_categories, read_again
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Layout, Roles, in_keywords
-from elmwood._data.readers.reading import carrying
 from elmwood._data.readers.training import read_training
 
 Columns = str | int | Sequence[str | int]

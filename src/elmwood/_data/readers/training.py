@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.convert import Converter, is_text
 from elmwood._data.readers.dataset import Dataset, assemble, each_column
@@ -15,7 +16,6 @@ from elmwood._data.readers.digits import code_remark, has_leading_zeros, identif
 from elmwood._data.readers.formats import opened
 from elmwood._data.readers.meaning import are_labels, codes_of, meaning_of
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.sheet import Sheet
 
 _Read = tuple[Column, pa.ChunkedArray]

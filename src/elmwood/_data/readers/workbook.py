@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from elmwood._data.encoding.messages import quoted
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.delimited import read_cells
 from elmwood._data.readers.dialect import Dialect
 from elmwood._data.readers.numbers import LIKE_THOUSANDS
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.reading import Reading
 from elmwood._data.readers.sheet import Bytes, Sheet
 
 
@@ -36,7 +37,7 @@ def read_workbook(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet
     csv.writer(text).writerows(map(_spelled, row) for row in cells.to_python())
     sheet = read_cells(text.getvalue().encode(), Dialect(","), layout, earlier)
     if others := [other.name for other in filled if other is not cells]:
-        note = f"Read the sheet {cells.name!r}, not {names.quoted(others)}. --sheet picks another."
+        note = f"Read the sheet {cells.name!r}, not {quoted(others)}. --sheet picks another."
         sheet.notes.insert(0, note)
     return replace(sheet, separator="", title=cells.name)
 
@@ -44,7 +45,7 @@ def read_workbook(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet
 def _titles(book: CalamineWorkbook, asked: str | None) -> list[str]:
     if asked is not None:
         if not (found := names.match([asked], book.sheet_names)):
-            raise ValueError(f"it has no sheet {asked!r}, only {names.quoted(book.sheet_names)}.")
+            raise ValueError(f"it has no sheet {asked!r}, only {quoted(book.sheet_names)}.")
         return [found[asked]]
     return [
         sheet.name

@@ -12,12 +12,12 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._data.blocks.progress import Progress, silent
+from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.files import File, Notes, spooled
 from elmwood._data.readers.fitted import arranged_for, reading_of
 from elmwood._data.readers.options import Layout, Roles, in_keywords
-from elmwood._data.readers.reading import Column, Reading
 from elmwood._data.readers.stream import datasets_of, read_sample
 from elmwood._data.sources.dask import in_a_tree
 from elmwood._data.sources.source import Batches, Part, Pass, Source, Task, column_names

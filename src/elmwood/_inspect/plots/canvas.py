@@ -9,7 +9,7 @@ from weakref import WeakSet
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._data.readers.account import visible
+from elmwood._data.encoding.messages import visible
 from elmwood._extras import require
 
 # Without these, "$x$" would be set as mathematics, or be handed to LaTeX.

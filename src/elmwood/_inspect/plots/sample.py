@@ -1,8 +1,6 @@
 """A few raw rows in a form that can be altered and predicted, whatever table they came from."""
 
-import difflib
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,16 +23,10 @@ def encoder_of(model: Any) -> Encoder:
 
 def column_number(encoder: Encoder, column: str | int) -> int:
     """The position of a column that the model uses, from its name or position."""
-    names = list(kinds := encoder.kinds())
-    if isinstance(column, Integral) and 0 <= int(column) < len(names):
-        column = names[int(column)]
-    if column not in kinds:
-        near = difflib.get_close_matches(str(column), names, n=1) if isinstance(column, str) else []
-        hint = f"Did you mean {near[0]!r}?" if near else f"Positions are 0 to {len(names) - 1}."
-        raise ValueError(f"The model has no column {column!r}. {hint}")
-    if kinds[str(column)] == "ignored":
-        raise ValueError(f"The model ignores the column {column!r}. Choose another.")
-    return names.index(str(column))
+    j = encoder.position(column)
+    if j not in encoder.owners():
+        raise ValueError(f"The model ignores the column {encoder.name(j)!r}. Choose another.")
+    return j
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._data.encoding.numbers import fixed_sample
-from elmwood._data.readers.reading import Reading
+from elmwood._data.encoding.reading import Reading
 from elmwood._inspect.plots.constraints import columns_of, proved
 from elmwood._inspect.plots.dependence import Effect, effect_of, shuffled_importances
 from elmwood._inspect.plots.effects import chosen_outputs
