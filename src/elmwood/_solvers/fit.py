@@ -7,7 +7,7 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Backend
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.draw import shares_of
-from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._solvers.constrained.fit import fit_constrained
 from elmwood._solvers.constrained.problem import constrained_problem
@@ -16,8 +16,8 @@ from elmwood._solvers.growth.pipeline import Grown, Plan, grow
 from elmwood._solvers.growth.smooth import Smooth, smooth_fit
 from elmwood._solvers.interface import FitSettings, MachineFit
 from elmwood._solvers.norms.outliers import Guide, grown_past_outliers
-from elmwood._solvers.ridge.ridge import fit_ridge, require_room, sums_for_later
-from elmwood._solvers.ridge.solution import Ridge
+from elmwood._solvers.readout import fit_readout
+from elmwood._solvers.ridge.ridge import require_room, sums_for_later
 
 _ONE_PASS_NODES = 1000
 # Below this, a model is cheap in float64, where a row's result does not depend on its batch.
@@ -50,7 +50,7 @@ def _fit_unconstrained(rows: Rows, settings: FitSettings, rng: np.random.Generat
     require_room(rows.n_rows, n_nodes, rows.n_outputs, rows.backend.device)
     with serial_blas():
         layer = settings.random_layer(rows, n_nodes, rng)
-    return _solved(rows, layer, settings.ridge, settings, rng)
+    return _solved(rows, layer, settings, rng)
 
 
 def _growth_plan(settings: FitSettings) -> Plan | None:
@@ -62,9 +62,8 @@ def _growth_plan(settings: FitSettings) -> Plan | None:
         return None
     if not (settings.n_nodes is None if settings.grow is None else settings.grow):
         return None
-    ridge, task = settings.ridge, settings.targets.task
-    is_ridge = settings.solve is None and ridge.fit_intercept
-    keeps_readout = is_ridge and ridge.alpha is None
+    readout, task = settings.readout, settings.targets.task
+    keeps_readout = readout.is_ridge and readout.fit_intercept and readout.alpha is None
     return Plan(
         task=task,
         squared=task == "values" or not keeps_readout,
@@ -82,9 +81,11 @@ def _fit_by_growth(
     rows: Rows, plan: Plan, settings: FitSettings, rng: np.random.Generator
 ) -> MachineFit | None:
     """None if the rows are too few or too alike for any node to be judged."""
-    ridge = settings.ridge
-    if plan.task == "values" and settings.is_robust:
-        guide, grown = grown_past_outliers(rows, ridge.fit_intercept, lambda r: grow(r, plan, rng))
+    readout = settings.readout
+    if plan.task == "values" and readout.is_robust:
+        guide, grown = grown_past_outliers(
+            rows, readout.fit_intercept, lambda r: grow(r, plan, rng)
+        )
     else:
         guide, grown = Guide(rows), grow(rows, plan, rng)
     if grown is None:
@@ -97,7 +98,7 @@ def _fit_by_growth(
     if plan.task == "values" and not plan.max_nodes:
         # Growth counts rows at a mean weight of 1.
         mean_weight = float(HOST.put(guide.rows.sample(256, rng).weights()).mean())
-        alpha = None if settings.solve or ridge.alpha is None else ridge.alpha / mean_weight
+        alpha = readout.alpha and readout.alpha / mean_weight if readout.is_ridge else None
         with serial_blas():
             smooth = smooth_fit(plan, grown, importances[settings.encoder.owners()], alpha, rng)
         if smooth is not None:
@@ -106,8 +107,7 @@ def _fit_by_growth(
     if plan.keep_sums:
         fit = _with_grown_readout(rows, grown, settings, rng)
     else:
-        ridge = Ridge(grown.alpha if ridge.alpha is None else ridge.alpha, ridge.fit_intercept)
-        fit = _solved(rows, machine.layer, ridge, settings, rng)
+        fit = _solved(rows, machine.layer, settings, rng, grown.alpha)
         # Leaving a row out of the readout would not undo its part in choosing the nodes.
         held_out = guide.restored(grown.held_out)
         fit = replace(fit, held_out=lambda _: held_out)
@@ -115,16 +115,16 @@ def _fit_by_growth(
 
 
 def _solved(
-    rows: Rows, layer: Layer, ridge: Ridge, settings: FitSettings, rng: np.random.Generator
+    rows: Rows,
+    layer: Layer,
+    settings: FitSettings,
+    rng: np.random.Generator,
+    ridge_alpha: float | None = None,
 ) -> MachineFit:
-    """The exact readout for these nodes."""
-    if settings.solve is None:
-        solution = fit_ridge(rows, layer, ridge, any_precision=settings.any_precision)
-    else:
-        layer, solution = settings.solve(layer, ridge)
-    machine = Machine(layer, solution.beta, solution.intercept)
+    """The exact readout for these nodes, which `ridge_alpha` is known to suit."""
+    solution = fit_readout(rows, layer, settings.readout, rng, ridge_alpha=ridge_alpha)
     return MachineFit(
-        machine=Backend(dtype=solution.dtype).put(machine),
+        machine=solution.machine,
         dtype=solution.dtype,
         alpha=solution.alpha,
         kind="solved",
@@ -132,17 +132,17 @@ def _solved(
         held_out=lambda most: solution.left_out(most, rng),
         encoder=settings.encoder,
         sums=rows.backend.kept(solution.sums),
+        n_iter=solution.n_iter,
+        huber_threshold=solution.huber_threshold,
     )
 
 
 def _with_smooth_nodes(
     rows: Rows, smooth: Smooth, mean_weight: float, settings: FitSettings, rng: np.random.Generator
 ) -> MachineFit:
-    ridge = settings.ridge
-    if settings.solve or ridge.alpha is not None:
-        return _solved(rows, smooth.layer, ridge, settings, rng)
-    ridge = replace(ridge, alpha=mean_weight * smooth.alpha)
-    fit = _solved(rows, smooth.layer, ridge, settings, rng)
+    if not settings.readout.is_ridge or settings.readout.alpha is not None:
+        return _solved(rows, smooth.layer, settings, rng)
+    fit = _solved(rows, smooth.layer, settings, rng, mean_weight * smooth.alpha)
     return replace(
         fit,
         machine=smooth.continued(fit.machine),
@@ -158,7 +158,8 @@ def _with_grown_readout(
 ) -> MachineFit:
     dtype, sums = rows.backend.dtype, None
     # Beside outliers, float32 would lose the other targets.
-    if settings.any_precision and rows.n_rows >= _FLOAT32_FROM_ROWS and not grown.report.n_outliers:
+    suits_float32 = rows.n_rows >= _FLOAT32_FROM_ROWS and not grown.report.n_outliers
+    if suits_float32 and settings.readout.any_precision:
         dtype = "float32"
     machine = Backend(dtype=dtype).put(grown.machine)
     if dtype == "float32":

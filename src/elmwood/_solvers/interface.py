@@ -15,33 +15,24 @@ from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.targets import Classes, LabelSets, Values
 from elmwood._solvers.growth.report import Growth
 from elmwood._solvers.proofs.certificate import Certificate
-from elmwood._solvers.ridge.solution import Ridge, Solution
+from elmwood._solvers.settings import ReadoutSettings
 from elmwood.constraints import Constraint
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings:
-    """An ELM's parameters, with None for "auto". `init` may be a layer to inherit.
-
-    `solve` is the solver for other norms than ridge's, and gives the nodes that it used too. Its
-    loss `is_robust` if it resists outliers. `huber` is the threshold of Huber's loss under a ridge
-    penalty, in the units of y. With `any_precision`, float32 is used where it pays.
-    """
+    """An ELM's parameters, with None for "auto". `init` may be a layer to inherit."""
 
     encoder: Encoder
     targets: Values | Classes | LabelSets
-    ridge: Ridge
+    readout: ReadoutSettings
     n_nodes: int | None = None
     node: Any = None
     init: str | Layer = "auto"
     weight_scale: float = 1.0
     grow: bool | None = None
     effort: float = 1.0
-    any_precision: bool = True
     constraints: Sequence[Constraint] = ()
-    solve: Callable[[Layer, Ridge], tuple[Layer, Solution]] | None = None
-    is_robust: bool = False
-    huber: float | Literal["auto"] | None = None
 
     @property
     def names_nodes(self) -> bool:
@@ -87,6 +78,7 @@ class MachineFit:
     report: Growth | None = None
     certificate: Certificate | None = None
     span: Box | None = None
+    n_iter: int = 1
     huber_threshold: Array | None = None
     n_trend: int = 0
     trend_ridge: float = 0.0

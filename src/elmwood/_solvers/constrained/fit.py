@@ -13,6 +13,7 @@ from elmwood._solvers.growth.importance import column_importances
 from elmwood._solvers.interface import FitSettings, MachineFit
 from elmwood._solvers.proofs.certificate import certify
 from elmwood._solvers.proofs.fitting import Request, fit_proved
+from elmwood._solvers.ridge.solution import Ridge
 from elmwood.constraints import ProofError
 
 
@@ -26,7 +27,7 @@ def fit_constrained(
         settings.names_nodes,
         isinstance(settings.init, Layer),
         settings.n_nodes,
-        settings.ridge,
+        Ridge(settings.readout.alpha, settings.readout.fit_intercept),
         settings.effort,
         is_binary,
     )

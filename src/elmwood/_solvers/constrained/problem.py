@@ -1,6 +1,6 @@
 """The user's constraints in a machine's terms, checked against the rows and the settings."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -55,7 +55,10 @@ def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem
     space = Space(encoder, span)
     demands = demands_of(settings.constraints, space, targets)
     refuse_contradictions(demands)
-    encoder = _with_certified_imputation(encoder, demands, span)
+    # A proof covers a row with missing values if their draws stay in the region, and stand still
+    # while a derivative's column moves.
+    named = {int(j) for side in demands.sides for term in side.terms for j in term.features}
+    encoder = encoder.imputing_within(span.low, span.high, named)
     unprovable = _unprovable_nodes(settings)
     # With few features, bounds in a region are proved, since clipping there would jump.
     demands = demands.with_clipping(in_regions=False)
@@ -69,25 +72,12 @@ def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem
             f"{unprovable} nodes, which have no derivative with known bounds. Leave node at "
             f"'auto', or use {SMOOTH_NODES}."
         )
-    if settings.solve is not None or not rows.n_inputs:
+    if not settings.readout.is_ridge or not rows.n_inputs:
         raise ValueError(
             "Constraints other than bounds need a column that varies, and the ridge readout: "
             "leave the norms and powers at their defaults."
         )
     return ConstrainedProblem(demands, space, targets, encoder, span)
-
-
-def _with_certified_imputation(encoder: Encoder, demands: Demands, span: Box) -> Encoder:
-    """A proof covers a row with missing values if their draws stay in the region.
-
-    They must also stand still while a derivative's column moves.
-    """
-    if not (covariance := encoder.covariance):
-        return encoder
-    named = {int(j) for side in demands.sides for term in side.terms for j in term.features}
-    limits = np.array([span.low, span.high], float)
-    covariance = replace(covariance, limits=limits, unheeded=tuple(sorted(named)))
-    return replace(encoder, covariance=covariance)
 
 
 def _unprovable_nodes(settings: FitSettings) -> str:
