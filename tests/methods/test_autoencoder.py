@@ -122,11 +122,11 @@ def test_the_readouts_agree_with_scikit_learns(form):
     (beta, intercept), ridge = products.ridge(0.3), Ridge(0.3).fit(hidden, x, w)
     np.testing.assert_allclose(hidden @ beta + intercept, ridge.predict(hidden), atol=1e-9)
     beta = products.lasso(0.2)
-    limits = 0.2 * np.abs(products.cross).max(axis=1, keepdims=True)
-    pulls = (w * (hidden - np.average(hidden, 0, w)).T) @ (x - hidden @ beta)
-    pulls = (pulls - RIDGE_SHARE * products.gram.diagonal()[:, None] * beta) / limits
-    np.testing.assert_allclose(pulls[beta != 0], np.sign(beta[beta != 0]), atol=1e-6)
-    assert np.abs(pulls).max() < 1 + 1e-6
+    stopping = 0.2 * np.abs(products.cross).max(axis=1, keepdims=True)
+    crosses = (w * (hidden - np.average(hidden, 0, w)).T) @ (x - hidden @ beta)
+    crosses = (crosses - RIDGE_SHARE * products.gram.diagonal()[:, None] * beta) / stopping
+    np.testing.assert_allclose(crosses[beta != 0], np.sign(beta[beta != 0]), atol=1e-6)
+    assert np.abs(crosses).max() < 1 + 1e-6
 
 
 def test_the_nonnegative_kind_matches_nmf():

@@ -19,10 +19,10 @@ from elmwood._arrays.backend import HOST, dense
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.graphs.anchors import draw_anchors, forms_of, penalty
 from elmwood._methods.graphs.graph import neighbour_graph
-from elmwood._methods.graphs.means import k_means
 from elmwood._methods.graphs.nearest import neighbours
-from elmwood._methods.graphs.space import Space
+from elmwood._methods.graphs.space import MetricSpace
 from elmwood._methods.graphs.spreading import spread_labels
+from elmwood._methods.k_means import k_means
 
 X, Y = make_moons(400, noise=0.05, random_state=0)
 
@@ -74,7 +74,7 @@ def test_k_means_is_as_good_as_scikit_learns():
     x, _ = make_blobs(500, 4, centers=12, cluster_std=1.5, random_state=0)
     rng = np.random.default_rng(0)
     weights = rng.uniform(0.1, 2, 500)
-    cost = weights @ cdist(x, k_means(x, weights, 12, rng), "sqeuclidean").min(axis=1)
+    cost = weights @ cdist(x, k_means(x, weights, 12, rng).centres, "sqeuclidean").min(axis=1)
     assert cost < 1.01 * KMeans(12, n_init=10, random_state=0).fit(x, None, weights).inertia_
 
 
@@ -96,7 +96,7 @@ def test_the_labels_readout_minimises_its_objective(count):
     _, anchors, forms = small_problem()
     rng, targets = np.random.default_rng(0), np.eye(2)[Y[:count]]
     weights = rng.uniform(1, 3, count)
-    rows, space = Rows.of(Block(X[:count], targets, weights)), Space(None, None, np.zeros(2))
+    rows, space = Rows.of(Block(X[:count], targets, weights)), MetricSpace(None, None, np.zeros(2))
     found = spread_labels(rows, space, anchors, forms, 2.0, 0.1, rng).beta
     hidden = anchors.matrix(X[:count]).toarray()
     hidden -= np.average(hidden, 0, weights)

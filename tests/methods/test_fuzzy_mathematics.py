@@ -10,10 +10,10 @@ from sklearn.datasets import load_iris, load_wine
 from elmwood import NeuroFuzzyClassifier
 from elmwood._arrays.backend import Backend
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._methods.fuzzy import gaussians, loss
-from elmwood._methods.fuzzy.gaussians import Gaussians
-from elmwood._methods.fuzzy.sample import split
-from elmwood._methods.fuzzy.training import Objective, Problem
+from elmwood._methods.fuzzy import conclusions, loss
+from elmwood._methods.fuzzy.conclusions import ClassVotes
+from elmwood._methods.fuzzy.rule_base import RuleBase
+from elmwood._methods.fuzzy.training import RuleObjective, RuleProblem
 
 PAPER = {"init": "clusters", "loss": "squared", "alpha": 0.0, "solver": "parabola"}
 
@@ -30,15 +30,15 @@ def papers_outputs(x, rho, sigma, w):
 
 
 def random_problem(seed, loss_name, n_rows=40, n_rules=5):
-    """Three numbers, and three marks of which the last two are one column."""
+    """Three numbers, and three indicators of which the last two are one column."""
     rng = np.random.default_rng(seed)
     z = np.column_stack([rng.normal(size=(n_rows, 3)), 2.0 * rng.integers(0, 2, (n_rows, 3))])
     expanded = np.column_stack([z[:, :3] ** 2, z, np.ones(n_rows)])
     block = Block(expanded, np.eye(3)[rng.integers(0, 3, n_rows)], rng.uniform(0.1, 2, n_rows))
     precisions = rng.uniform(0.2, 1, (n_rules, 6)) * (rng.random((n_rules, 6)) > 0.15)
     centres, classes = rng.normal(size=(n_rules, 6)), np.sort(np.arange(n_rules) % 3)
-    rules = Gaussians(centres, precisions, rng.normal(size=n_rules), classes, 3, 3, 0.05)
-    return Problem(Rows.of(block), np.array([0, 1, 2, 0, 3, 3]), loss_name, 1.5), rules
+    rules = RuleBase(centres, precisions, rng.normal(size=n_rules), 3, ClassVotes(classes, 3, 0.05))
+    return RuleProblem(Rows.of(block), np.array([0, 1, 2, 0, 3, 3]), loss_name, 1.5), rules
 
 
 def test_the_papers_setting_follows_equations_16_to_21():
@@ -72,30 +72,31 @@ def test_other_settings_follow_equations_16_to_20(settings):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_gradient_agrees_with_finite_differences(seed, loss_name):
     problem, rules = random_problem(seed, loss_name)
-    objective = Objective(problem, rules, condition_price=0.4)
+    objective = RuleObjective(problem, rules, condition_price=0.4)
     w = np.random.default_rng(seed).normal(scale=0.3, size=len(objective.vector(rules)))
     steps = 1e-6 * np.eye(len(w))
     differences = [(objective(w + step)[0] - objective(w - step)[0]) / 2e-6 for step in steps]
     assert_allclose(objective(w)[1], differences, atol=1e-8)
 
 
-def assert_same_slopes(first, second):
-    for name, value in vars(first).items():
-        assert_allclose(getattr(second, name), value, atol=1e-12, err_msg=name)
+def assert_same_sums(first, second):
+    assert first[0] == pytest.approx(second[0], abs=1e-12)
+    for name, value in first[1]._asdict().items():
+        assert_allclose(getattr(second[1], name), value, atol=1e-12, err_msg=name)
 
 
 def test_blocks_of_ten_rows_give_the_same_sums(monkeypatch):
     problem, rules = random_problem(0, "log", n_rows=25)
-    whole = loss.slopes(rules, problem.rows, "log")
+    whole = loss.loss_and_gradient(rules, problem.rows, "log")
     monkeypatch.setattr("elmwood._data.blocks.rows.block_rows_for", lambda width: 10)
-    assert_same_slopes(whole, loss.slopes(rules, problem.rows, "log"))
+    assert_same_sums(whole, loss.loss_and_gradient(rules, problem.rows, "log"))
 
 
 def test_the_compiled_loops_give_numpys_sums(monkeypatch):
     problem, rules = random_problem(0, "log")
-    plain = loss.slopes(rules, problem.rows, "log")
-    monkeypatch.setattr(gaussians, "_COMPILED_FROM", 0)
-    assert_same_slopes(plain, loss.slopes(rules, problem.rows, "log"))
+    plain = loss.loss_and_gradient(rules, problem.rows, "log")
+    monkeypatch.setattr(conclusions, "_COMPILED_FROM", 0)
+    assert_same_sums(plain, loss.loss_and_gradient(rules, problem.rows, "log"))
 
 
 @pytest.mark.parametrize("loss_name", ["log", "squared"])
@@ -103,7 +104,9 @@ def test_pytorch_gives_numpys_sums(loss_name):
     pytest.importorskip("torch")
     problem, rules = random_problem(0, loss_name)
     on_torch = replace(problem.rows, backend=Backend("torch"))
-    assert_same_slopes(*(loss.slopes(rules, rows, loss_name) for rows in (problem.rows, on_torch)))
+    assert_same_sums(
+        *(loss.loss_and_gradient(rules, rows, loss_name) for rows in (problem.rows, on_torch))
+    )
 
 
 @pytest.mark.parametrize("loss_name", ["log", "squared"])
@@ -115,12 +118,3 @@ def test_the_training_loss_never_rises(solver, loss_name):
     assert (np.diff(history) <= 0).all()
     assert history[-1] < history[0]
     assert len(history) == model.n_iter_ < model.n_passes_
-
-
-def test_copies_of_a_row_are_held_out_together():
-    rng = np.random.default_rng(0)
-    originals = np.repeat(np.arange(80), 3)
-    sample = Block(rng.normal(size=(80, 4))[originals], np.eye(2)[originals % 2])
-    seen, unseen = split(sample, 4, rng)
-    assert not set(originals[seen]) & set(originals[unseen])
-    assert sample.t[unseen].sum(axis=0).tolist() == [30, 30]

@@ -14,14 +14,14 @@ def fitted(x, y):
 
 def held_rows(model):
     """Every list of a value for each column that the model keeps, in the table's units."""
-    space, draft = model.space_, model.draft_
-    z = [draft.rules.centres, draft.anchor.centres, space.quantiles.T, space.cuts.T, space.ends]
+    space, rules = model.machine_.space, model.machine_.rules
+    z = [rules.centres, model.machine_.anchor.centres, space.quantiles.T, space.cuts.T, space.ends]
     return model._wording().in_units(np.vstack(z))
 
 
 def least_error(model, x):
     """Of the row that is best given away: its worst column, in that column's deviations."""
-    x = x[:, model.space_.columns]
+    x = x[:, model.machine_.space.columns]
     return (abs(held_rows(model)[:, None] - x) / x.std(axis=0)).max(axis=2).min()
 
 
@@ -44,7 +44,7 @@ def test_a_lone_row_does_not_follow_from_the_means_of_all_the_others():
     x = np.random.default_rng(0).normal(size=(21, 6))
     y = np.repeat([0, 1, 2], [10, 10, 1])
     model = NeuroFuzzyClassifier(1, random_state=0).fit(x, y)
-    means = model._wording().in_units(model.draft_.anchor.centres)
+    means = model._wording().in_units(model.machine_.anchor.centres)
     assert abs(means[2] - x[-1]).max() > 0.2
     assert abs(x.sum(axis=0) - 10 * (means[0] + means[1]) - x[-1]).max() > 1
 

@@ -103,7 +103,7 @@ def test_plotted_memberships_are_level_beyond_the_range(case):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_ranges_are_those_of_all_rows_and_a_warm_start_widens_them(form, monkeypatch):
-    monkeypatch.setattr("elmwood._estimators.fuzzy.without_reversals", lambda space, *_: space)
+    monkeypatch.setattr("elmwood._methods.fuzzy.fitting.without_reversals", lambda space, *_: space)
     frame, y = loans(40_000)
     x, model = frame.to_numpy(), NeuroFuzzyClassifier(1, max_iter=2, warm_start=True)
     assert_allclose(model.fit(form(x), y).ranges_, [x.min(axis=0), x.max(axis=0)], atol=1e-9)

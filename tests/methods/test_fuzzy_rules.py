@@ -61,7 +61,7 @@ def printed_probabilities(text, frame, classes):
     ranges = "".join(re.findall(r"the nearer end: (.*)\.$", text, re.MULTILINE))
     ranges = re.findall(r"(?:^|, )(.*?) (\S+) to ([^\s,]+)", ranges)
     ranges = {name: (number(low), number(high)) for name, low, high in ranges}
-    doubt = float("".join(re.findall(r"Doubt: (\S+)", text)) or 0)
+    smoothing = float("".join(re.findall(r"Label smoothing: (\S+)", text)) or 0)
     votes = pd.DataFrame(0.0, range(len(frame)), [str(label) for label in classes])
     for body, label, weight in re.findall(r"IF(.*?)THEN (.*?) \(weight (\S+)\)", text, re.DOTALL):
         vote = float(weight)
@@ -73,7 +73,9 @@ def printed_probabilities(text, frame, classes):
                 [printed_membership(details, v, scales.get(column)) for v in values]
             )
         votes[label] += vote
-    return votes.div(votes.sum(axis=1), axis=0).to_numpy() * (1 - doubt) + doubt / len(classes)
+    return votes.div(votes.sum(axis=1), axis=0).to_numpy() * (1 - smoothing) + smoothing / len(
+        classes
+    )
 
 
 @pytest.fixture(scope="module")

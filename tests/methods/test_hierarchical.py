@@ -14,7 +14,7 @@ import elmwood
 from elmwood import HierarchicalELMClassifier as Classifier
 from elmwood import HierarchicalELMRegressor as Regressor
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._methods.hierarchy.fields import Design, draw_fields
+from elmwood._methods.hierarchy.fields import FieldDesign, draw_fields
 
 X, Y = load_digits(return_X_y=True)
 DESIGNS = [
@@ -88,7 +88,7 @@ def test_fields_match_a_plain_loop_over_patches(shape):
     rng = np.random.default_rng(0)
     images = rng.random((37, *shape))
     rows = Rows.of(Block(images.reshape(37, -1)))
-    layer = rows.backend.put(draw_fields(rows, Design(shape, (5,), 3, 2), rng))
+    layer = rows.backend.put(draw_fields(rows, FieldDesign(shape, (5,), 3, 2), rng))
     (fields,), tall = layer.groups, min(3, shape[0])
     padded = np.pad(images, [(0, 0), (tall // 3,) * 2, (1, 1), (0, 0)], "edge")
     wanted = np.zeros((37, *fields.shape))

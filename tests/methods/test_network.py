@@ -92,7 +92,7 @@ def test_no_hidden_layer_is_ridge_regression():
 def test_the_history_is_the_training_loss_and_never_rises(solver):
     X, y = WINE
     model = small(solver=solver, alpha=0.5, max_iter=30, tol=0).fit(X, y)
-    penalty = 0.25 * np.sum(model.network_.vector() ** 2) / len(y)
+    penalty = 0.25 * np.sum(model.machine_.network.vector() ** 2) / len(y)
     assert model.loss_ == pytest.approx(log_loss(y, model.predict_proba(X)) + penalty)
     assert len(model.loss_history_) == model.n_iter_ == 30
     assert model.loss_history_[-1] == model.loss_ < 0.2

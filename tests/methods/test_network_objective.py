@@ -12,13 +12,8 @@ from elmwood._arrays.backend import HOST, Backend
 from elmwood._calibration.probabilities import Calibration
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.network.layers import random_network
-from elmwood._methods.network.losses import (
-    logistic_log_loss,
-    softmax_log_loss,
-    squared_error,
-    through,
-)
-from elmwood._methods.network.objective import Objective
+from elmwood._methods.network.objective import CalibratedLoss, NetworkObjective
+from elmwood._solvers.losses import LogisticLoss, SoftmaxLoss, SquaredLoss
 
 FUNCTIONS = {
     "squareplus": lambda z: (z + np.sqrt(z**2 + 0.04)) / 2,
@@ -35,15 +30,15 @@ def binary_log_loss(p, t):
 
 
 LOSSES = {
-    "squared": (squared_error, lambda s, t: (s - t) ** 2 / 2),
-    "softmax": (softmax_log_loss, lambda s, t: -t * log_softmax(s, axis=1)),
-    "logistic": (logistic_log_loss, lambda s, t: -t * log_expit(s) - (1 - t) * log_expit(-s)),
+    "squared": (SquaredLoss(), lambda s, t: (s - t) ** 2 / 2),
+    "softmax": (SoftmaxLoss(), lambda s, t: -t * log_softmax(s, axis=1)),
+    "logistic": (LogisticLoss(), lambda s, t: -t * log_expit(s) - (1 - t) * log_expit(-s)),
     "linked softmax": (
-        through(ONE_LINK.logits, softmax_log_loss),
+        CalibratedLoss(SoftmaxLoss(), ONE_LINK),
         lambda s, t: -t * np.log(ONE_LINK(s)),
     ),
     "linked logistic": (
-        through(THREE_LINKS.logits, logistic_log_loss),
+        CalibratedLoss(LogisticLoss(), THREE_LINKS),
         lambda s, t: binary_log_loss(THREE_LINKS(s), t),
     ),
 }
@@ -87,14 +82,14 @@ def test_loss_is_the_formula_and_gradient_its_differences(sizes, activation, los
         losses = plain(plain_scores(network.with_vector(w), block.x), block.t).sum(axis=1)
         return np.average(losses, weights=block.w) + 0.05 * np.sum((w - anchor) ** 2)
 
-    value, gradient = Objective(Rows.of(block), network, fast, 0.1, anchor)(w)
+    value, gradient = NetworkObjective(Rows.of(block), network, fast, 0.1, anchor)(w)
     differences = [(formula(w + step) - formula(w - step)) / 2e-6 for step in 1e-6 * np.eye(len(w))]
     assert value == pytest.approx(formula(w), rel=1e-12)
     assert_allclose(gradient, differences, atol=1e-7)
 
 
 def evaluated(block, network, w, backend=HOST):
-    return np.hstack(Objective(Rows.of(block, backend), network, softmax_log_loss, 0.1)(w))
+    return np.hstack(NetworkObjective(Rows.of(block, backend), network, SoftmaxLoss(), 0.1)(w))
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from elmwood._arrays.backend import Array, Backend, dense, tensor_like, to_host
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
-from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.encoder import learn_encoder
 from elmwood._data.encoding.numbers import SCALINGS
@@ -34,7 +34,8 @@ from elmwood._estimators.parameters import (
 )
 from elmwood._methods.hierarchy.autoencoders import (
     Autoencoder,
-    Limits,
+    AutoencoderFit,
+    Stopping,
     by_axes,
     by_nodes,
     by_parts,
@@ -45,9 +46,9 @@ from elmwood._methods.hierarchy.codes import (
     GAIN_TO_COMPRESS,
     Coding,
     explained,
-    tamed,
+    without_outliers,
 )
-from elmwood._methods.hierarchy.nonnegative import Parts
+from elmwood._methods.hierarchy.nonnegative import NonNegativeCodes
 from elmwood._methods.hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
 from elmwood._methods.hierarchy.reconstruction import require_room
 from elmwood._methods.hierarchy.restoring import Restorer, learn_restorer
@@ -97,9 +98,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         "scaling": one_of("auto", *SCALINGS),
     }
 
-    codes_: Layer | Parts
-    decoder_: Machine
-    restorer_: Restorer
+    machine_: Autoencoder
     n_iter_: int
     explained_: float
 
@@ -137,28 +136,28 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
     @property
     def n_components_(self) -> int:
         self._require_fitted()
-        return self.codes_.size
+        return self.machine_.codes.size
 
     @property
     def components_(self) -> Array:
         """One row for each component: its weights over the encoded features."""
         width = self._encoder().width
-        codes = self.codes_
-        return codes.parts if isinstance(codes, Parts) else codes.parameters(width)[0].T
+        codes = self.machine_.codes
+        return codes.parts if isinstance(codes, NonNegativeCodes) else codes.parameters(width)[0].T
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the codes and their decoder. `y` is not used."""
         # NMF works on whole matrices, which BLAS shares out best.
         with self._fitting(X), nullcontext() if self.kind == "nonnegative" else serial_blas():
             known, rng = self._plain_scatter(X, sample_weight), self._rng()
-            rows = self._training_rows(X, y, sample_weight, has_no_gaps=known is not None)
+            rows, restorer = self._training_rows(X, y, sample_weight, is_complete=known is not None)
             # As in PCA, codes keep the precision of an array. A ridge is still solved in float64.
             keeps_precision = is_plain(X) and self.kind != "nonnegative"
             backend = self._backend(X.dtype.name if keeps_precision else "float64")
             if self._is_pca():
                 rows = replace(rows, backend=backend)
             elif self.kind != "nonnegative" and self.node != "linear":
-                rows = tamed(rows)
+                rows = without_outliers(rows)
             self.dtype_ = backend.dtype
             known = known and encoded_scatter(self.encoder_, *known)
             codes, decoder, self.n_iter_, converged = self._learn(rows, rng, known)
@@ -168,7 +167,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
                     "Raise max_iter or tol."
                 )
                 warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            self.codes_, self.decoder_ = Backend(dtype=self.dtype_).put((codes, decoder))
+            self.machine_ = Autoencoder(*Backend(dtype=self.dtype_).put((codes, decoder)), restorer)
             self.explained_ = explained(rows.sample(256, rng), codes, decoder)
         return self
 
@@ -177,14 +176,15 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         size = self.n_components_
         n_rows = getattr(X, "shape", (0,))[0]
         require_memory(16.0 * n_rows * size, "The codes", "Transform fewer rows at once.")
-        if isinstance(self.codes_, Layer) and self.device == "cpu":
-            codes = plain_codes(self.encoder_, self.codes_.groups[0], X)
-            if codes is not None:
-                return codes
-        return self._apply(X, self.codes_, lambda codes, x: codes(x), size)
+        codes = self.machine_.codes
+        if isinstance(codes, Layer) and self.device == "cpu":
+            found = plain_codes(self.encoder_, codes.groups[0], X)
+            if found is not None:
+                return found
+        return self._apply(X, codes, type(codes).__call__, size)
 
     def inverse_transform(self, X: Any) -> Array:
-        """Rows in their own units, with gaps filled. Categories and dates make them objects."""
+        """Rows in their own units, with nothing missing. Categories and dates make them objects."""
         encoder, size, table = self._encoder(), self.n_components_, as_table(X)
         if table.n_columns != size:
             raise ValueError(
@@ -201,13 +201,24 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             raise ValueError("X contains NaN or infinity. Pass what transform returns.")
         backend = Backend(str(self.device), self.dtype_)
         backend.require()
-        decoder, width = backend.put(self.decoder_), max(self.decoder_.beta.shape)
+        decoder, width = backend.put(self.machine_.decoder), max(self.machine_.decoder.beta.shape)
         parts = Rows.of(Block(codes), backend).map(
-            lambda block: self.restorer_(encoder, to_host(decoder(block.x))),
-            work_per_row=self.decoder_.beta.size,
+            lambda block: self.machine_.restorer(encoder, to_host(decoder(block.x))),
+            work_per_row=self.machine_.decoder.beta.size,
             width=width,
         )
         return tensor_like(np.concatenate(parts), X)
+
+    # Former names, until the exports have moved.
+    @property
+    def codes_(self) -> Any:
+        self._require_fitted()
+        return self.machine_.codes
+
+    @property
+    def decoder_(self) -> Any:
+        self._require_fitted()
+        return self.machine_.decoder
 
     def _plain_scatter(self, X: Any, sample_weight: Any) -> tuple[Array, Array] | None:
         if not (self._is_pca() and self.device == "cpu" and is_plain(X)):
@@ -217,8 +228,10 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             return None
         return plain_scatter(Block(X, None, weights), self._backend(X.dtype.name))
 
-    def _training_rows(self, X: Any, y: Any, sample_weight: Any, *, has_no_gaps: bool) -> Rows:
-        """Set `encoder_` and `restorer_`. Rows of zero weight are left out."""
+    def _training_rows(
+        self, X: Any, y: Any, sample_weight: Any, *, is_complete: bool
+    ) -> tuple[Rows, Restorer]:
+        """Set `encoder_`. Rows of zero weight are left out."""
         if (source := source_of(X)) is None:
             table = as_table(X)
         else:
@@ -226,15 +239,14 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             table, sample_weight = found.sample.X, found.sample.weights
             if len(found.pool) < found.n_rows:
                 parts = parted_rows(found, None, None, None, None, self._scaling(), False)
-                self.restorer_ = learn_restorer(table, parts.encoder, None)
-                return self._rows_in_parts(parts)
+                return self._rows_in_parts(parts), learn_restorer(table, parts.encoder, None)
         weights = checked_weights(sample_weight, table.n_rows)
         counted = counted_rows(weights)
-        # With no gaps to find and no scale to learn, one row says it all.
-        telling = np.zeros(1, int) if has_no_gaps and self._scaling() == "none" else counted
+        # With nothing missing and no scale to learn, one row says it all.
+        telling = np.zeros(1, int) if is_complete and self._scaling() == "none" else counted
         self.encoder_ = learn_encoder(table, self._scaling(), None, telling)
-        self.restorer_ = learn_restorer(table, self.encoder_, counted)
-        return self._rows(table, self.encoder_, weights=weights).subset(counted)
+        rows = self._rows(table, self.encoder_, weights=weights).subset(counted)
+        return rows, learn_restorer(table, self.encoder_, counted)
 
     def _scaling(self) -> str:
         if self.kind != "nonnegative":
@@ -266,27 +278,27 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     def _learn(
         self, rows: Rows, rng: np.random.Generator, known: tuple[Array, Array] | None
-    ) -> Autoencoder:
+    ) -> AutoencoderFit:
         count = self._count(rows)
         require_room(count, rows.n_inputs, "Lower n_components.")
-        limits = Limits(unless_auto(self.max_iter, int), unless_auto(self.tol, float))
+        stopping = Stopping(unless_auto(self.max_iter, int), unless_auto(self.tol, float))
         n_nodes = unless_auto(self.decoder_nodes, int)
         if self.kind == "nonnegative":
             if n_nodes:
                 raise ValueError("kind='nonnegative' has a linear decoder. Omit decoder_nodes.")
             self._refuse_negative(rows)
-            return by_parts(rows, count, limits, rng)
+            return by_parts(rows, count, stopping, rng)
         if n_nodes is None:
             # Between sparse rows there is little that more nodes could rebuild, and each is dense.
             is_linear = self.node == "linear" or self.encoder_.numbers.stays_sparse
             n_nodes = 0 if is_linear else usual_decoder_nodes(rows)
         if self._is_pca():
-            return by_axes(rows, count, n_nodes, limits, rng, known)
+            return by_axes(rows, count, n_nodes, stopping, rng, known)
         coding = Coding(
             "tanh" if self.node == "auto" else self.node,
             self.sparsity if self.kind == "sparse" else None,
             unless_auto(self.alpha, float),
-            limits.most_rounds or ALIGNING_ROUNDS,
+            stopping.most_rounds or ALIGNING_ROUNDS,
             GAIN_TO_COMPRESS,
         )
         return by_nodes(rows, count, n_nodes, coding, rng)
@@ -303,12 +315,13 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             )
 
     def _holds_rows(self) -> bool:
-        return any(group.on_rows for group in self.decoder_.layer.groups)
+        return any(group.on_rows for group in self.machine_.decoder.layer.groups)
 
     def _details(self) -> list[str]:
-        node = "linear" if isinstance(self.codes_, Parts) else self.codes_.groups[0].label()
+        codes = self.machine_.codes
+        node = "linear" if isinstance(codes, NonNegativeCodes) else codes.groups[0].label()
         decoder = "linear"
-        if n_nodes := self.decoder_.layer.size - self.n_components_:
+        if n_nodes := self.machine_.decoder.layer.size - self.n_components_:
             decoder = f"direct links, and {n_nodes:,} nodes"
         return [
             f"Codes: {self.n_components_:,} ({self.kind}, {node}), after {self.n_iter_:,} rounds",

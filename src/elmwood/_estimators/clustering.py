@@ -16,7 +16,7 @@ from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, Allowed, whole
-from elmwood._methods.graphs.anchors import Blend
+from elmwood._methods.graphs.anchors import GraphMachine
 from elmwood._methods.graphs.embedding import Partition, partition, smoothest
 
 
@@ -79,7 +79,7 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     @property
     def n_components_(self) -> int:
         self._require_fitted()
-        return int(self.blend_.beta.shape[1])
+        return int(self.machine_.beta.shape[1])
 
     @property
     def _n_features_out(self) -> int:
@@ -98,7 +98,9 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             anchors, forms = self._nodes_on(graph, n_nodes, max(self.n_clusters, width), rng)
             beta = smoothest(forms, anchors, width, self.alpha)
             self.partition_ = partition(forms, beta, graph.weights, self.n_clusters, rng)
-            self.embedding_ = self._keep(Blend(space, anchors, beta), forms, table, np.asarray)
+            self.embedding_ = self._keep(
+                GraphMachine(space, anchors, beta), forms, table, np.asarray
+            )
             blocks = even_slices(slice(0, table.n_rows), block_rows_for(self.n_clusters))
             self.labels_ = np.concatenate([self.partition_(self.embedding_[b]) for b in blocks])
         return self

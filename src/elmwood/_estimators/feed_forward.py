@@ -2,6 +2,7 @@
 """What the two networks share: starting at random or at an ELM, and training from there."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -16,27 +17,23 @@ from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import Task
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
-from elmwood._estimators.parameters import FLAG, NOT_NEGATIVE, Allowed, one_of, whole
+from elmwood._estimators.parameters import FLAG, NOT_NEGATIVE, Allowed, one_of, unless_auto, whole
 from elmwood._estimators.supervised import Supervised
 from elmwood._methods.network.activations import ACTIVATIONS
-from elmwood._methods.network.features import Features
-from elmwood._methods.network.from_elm import unfolded
+from elmwood._methods.network.features import NetworkInputs
+from elmwood._methods.network.from_elm import network_from
 from elmwood._methods.network.layers import Network, random_network
-from elmwood._methods.network.losses import (
-    Loss,
-    logistic_log_loss,
-    softmax_log_loss,
-    squared_error,
-    through,
-)
+from elmwood._methods.network.machine import NetworkMachine
+from elmwood._methods.network.objective import CalibratedLoss
 from elmwood._methods.network.scales import learn_scales
-from elmwood._methods.network.training import Training
+from elmwood._methods.network.training import NetworkTraining
 from elmwood._solvers.descent import SOLVERS, Status, Vector
+from elmwood._solvers.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
 
 _LOSSES: dict[Task, Loss] = {
-    "classes": softmax_log_loss,
-    "labels": logistic_log_loss,
-    "values": squared_error,
+    "classes": SoftmaxLoss(),
+    "labels": LogisticLoss(),
+    "values": SquaredLoss(),
 }
 # Below this many multiplications a pass, float64 costs no more than float32.
 _LARGE = 2**19
@@ -67,9 +64,8 @@ class FeedForward(Supervised):
 
     _elm: ClassVar[Any]
 
-    features_: Features
-    network_: Network
-    calibration_: Calibration | None
+    machine_: NetworkMachine
+    calibration_: Calibration
     anchor_: Vector | None
     alpha_: float
 
@@ -117,25 +113,26 @@ class FeedForward(Supervised):
             rng = self._rng()
             if resumes:
                 self._check_shape()
-                plain = self._rows_coded_as(self, X, y, sample_weight)
+                rows = self._rows_coded_as(self, X, y, sample_weight)
             elif self.init == "random":
-                plain = self._start_at_random(X, y, sample_weight, rng)
+                rows = self._start_at_random(X, y, sample_weight, rng)
             else:
-                plain = self._start_at_elm(X, y, sample_weight, rng)
+                rows = self._start_at_elm(X, y, sample_weight, rng)
             with serial_blas():
-                self._train(plain, resumes, rng)
+                self._train(rows, rng, resumes=resumes)
+                self._calibrate(rows)
         return self
 
     @property
     def layer_sizes_(self) -> tuple[int, ...]:
         self._require_fitted()
-        return self.network_.sizes
+        return self.machine_.network.sizes
 
     def _sizes(self) -> tuple[int, ...]:
         return tuple(int(size) for size in np.ravel(np.array(self.layer_sizes, dtype=object)))
 
     def _check_shape(self) -> None:
-        shape = self.network_.sizes, self.network_.activation
+        shape = self.machine_.network.sizes, self.machine_.network.activation
         if self.anchor_ is None and (self._sizes(), self.activation) != shape:
             raise ValueError(
                 f"warm_start continues the fitted network, which has layer_sizes={shape[0]} "
@@ -143,15 +140,17 @@ class FeedForward(Supervised):
             )
 
     def _start_at_random(self, X: Any, y: Any, weights: Any, rng: np.random.Generator) -> Rows:
-        plain = self._training_rows(X, y, weights)
-        sample = _starting_sample(plain, rng)
-        scales = learn_scales(sample, self._kind == "values") if self._sizes() else None
-        self.features_ = Features(scales=scales)
-        self.calibration_ = self.anchor_ = None
-        x = self.features_(sample.x)
-        self.network_ = random_network(x, self._sizes(), plain.n_outputs, self.activation, rng)
-        self.dtype_ = "float32" if plain.n_rows * self.network_.n_weights >= _LARGE else "float64"
-        return plain
+        rows, sizes = self._training_rows(X, y, weights), self._sizes()
+        sample = _starting_sample(rows, rng)
+        inputs = NetworkInputs(
+            scales=learn_scales(sample, self._kind == "values") if sizes else None
+        )
+        network = random_network(inputs(sample.x), sizes, rows.n_outputs, self.activation, rng)
+        # The network learns log odds, and every classifier's scores for labels are even at ½.
+        offset = 0.5 if self.targets_.task == "labels" else 0.0
+        self.machine_, self.anchor_ = NetworkMachine(inputs, network, offset), None
+        self.dtype_ = "float32" if rows.n_rows * network.n_weights >= _LARGE else "float64"
+        return rows
 
     def _start_at_elm(self, X: Any, y: Any, weights: Any, rng: np.random.Generator) -> Rows:
         elm = self._elm() if self.init == "elm" else self.init
@@ -169,14 +168,13 @@ class FeedForward(Supervised):
                 "The ELM in init is in float64, and its weights may be too large for float32. "
                 "Leave dtype at 'auto', or fit the ELM with dtype='float32'."
             )
-        plain = self._rows_coded_as(elm, X, y, weights)
-        x = _starting_sample(plain, rng).x
-        self.features_, self.network_ = unfolded(
-            elm.machine_, x, self._sizes(), self.activation, rng
-        )
-        self.calibration_, self.dtype_ = getattr(elm, "calibration_", None), elm.dtype_
-        self.anchor_ = self.network_.vector()
-        return plain
+        rows = self._rows_coded_as(elm, X, y, weights)
+        x = _starting_sample(rows, rng).x
+        self.machine_ = network_from(elm.machine_, x, self._sizes(), self.activation, rng)
+        self.anchor_, self.dtype_ = self.machine_.network.vector(), elm.dtype_
+        if isinstance(elm, ELMClassifier):
+            self.calibration_ = elm.calibration_
+        return rows
 
     def _lend_settings(self, elm: Any, rng: np.random.Generator) -> Any:
         """What an unfitted ELM leaves at its default, it takes from this network."""
@@ -188,49 +186,67 @@ class FeedForward(Supervised):
     def _rows_coded_as(self, model: Any, X: Any, y: Any, weights: Any) -> Rows:
         return self._training_rows(X, y, weights, encoder=model.encoder_, targets=model.targets_)
 
-    def _train(self, plain: Rows, resumes: bool, rng: np.random.Generator) -> None:
-        backend = self._backend(self.dtype_)
-        rows, unit = self.features_.rows(replace(plain, backend=backend))
-        loss = _LOSSES[self.targets_.task]
-        if self.calibration_ is not None:
-            loss = through(backend.put(self.calibration_).logits, loss)
+    def _train(self, plain: Rows, rng: np.random.Generator, *, resumes: bool) -> None:
+        backend, start = self._backend(self.dtype_), self.machine_
+        rows, mean_weight = start.inputs.rows(replace(plain, backend=backend))
         self.solver_ = "sscg" if self.solver == "auto" else self.solver
-        anchor = 0.0 if self.anchor_ is None else self.anchor_
-        training = Training(
-            rows, self.network_, loss, self.solver_, self.max_iter, self.tol, anchor
+        training = NetworkTraining(
+            rows,
+            start.network,
+            self._loss(backend),
+            solver=self.solver_,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            anchor=0.0 if self.anchor_ is None else self.anchor_,
         )
-        if not isinstance(self.alpha, str):
-            self.alpha_ = float(self.alpha)
-        known = self.alpha_ / unit if hasattr(self, "alpha_") else None
+        alpha = self.alpha_ if resumes and self.alpha == "auto" else unless_auto(self.alpha, float)
         train = training.refined if resumes or self.anchor_ is not None else training.afresh
-        result, alpha = train(known, rng)
+        result, used = train(None if alpha is None else alpha / mean_weight, rng)
         if result.status is Status.NOT_FINITE and not result.n_iter:
             raise ValueError(
                 "The loss overflows at the start. Lower alpha, correct extreme values in the "
                 "data, or use dtype='float64'."
             )
-        if known is None:
-            self.alpha_ = alpha * unit
-        self.dtype_, host = backend.dtype, Backend(dtype=backend.dtype)
-        self.features_, self.network_ = host.put(
-            (self.features_, self.network_.with_vector(result.x))
-        )
+        trained = replace(start, network=start.network.with_vector(result.x))
+        self.machine_, self.dtype_ = Backend(dtype=backend.dtype).put(trained), backend.dtype
+        self.alpha_ = used * mean_weight if alpha is None else alpha
         self.loss_, self.loss_history_ = result.loss, result.history
         self.n_iter_, self.n_passes_ = result.n_iter, result.n_passes
         self.converged_ = result.converged
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        def scores(parts: Any, x: Array) -> Array:
-            features, network, guard = parts
-            found = network.scores(features(x))
-            return found if guard is None else guard(x, found)
+    def _loss(self, backend: Backend) -> Loss | CalibratedLoss:
+        loss = _LOSSES[self.targets_.task]
+        if self.anchor_ is None or self._kind == "values":
+            return loss
+        return CalibratedLoss(loss, backend.put(self.calibration_))
 
-        parts = self.features_, self.network_, getattr(self, "guard_", None)
-        width = 2 * self.network_.scratch_rows + self.features_.n_fixed
-        return self._apply(X, parts, scores, width, finish)
+    @abstractmethod
+    def _calibrate(self, rows: Rows) -> None: ...
+
+    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
+        self._require_fitted()
+        return self._apply(X, self.machine_, NetworkMachine.__call__, self.machine_.width, finish)
+
+    # Former names, until the exports have moved.
+    @property
+    def features_(self) -> NetworkInputs:
+        self._require_fitted()
+        return self.machine_.inputs
+
+    @property
+    def network_(self) -> Network:
+        self._require_fitted()
+        *hidden, last = (network := self.machine_.network).layers
+        last = last + self.machine_.offset * (np.arange(last.shape[1]) == last.shape[1] - 1)
+        return replace(network, layers=(*hidden, last.astype(self.dtype_)))
+
+    @property
+    def guard_(self) -> Any:
+        self._require_fitted()
+        return self.machine_.bounds
 
     def _details(self) -> list[str]:
-        network = self.network_
+        inputs, network = self.machine_.inputs, self.machine_.network
         sizes = ", ".join(f"{size:,}" for size in network.sizes)
         layers = f"{sizes} ({network.activation})" if sizes else "none"
         end = "converged" if self.converged_ else "not yet converged"
@@ -239,10 +255,8 @@ class FeedForward(Supervised):
             f"Hidden layers: {layers}; {network.n_weights:,} weights; alpha {self.alpha_:.3g}",
             f"Solver: {self.solver_}; {self.n_iter_:,} iterations to loss {self.loss_:.4g}, {end}",
         ]
-        if (scales := self.features_.scales) is not None and len(scales.logs):
+        if (scales := inputs.scales) is not None and len(scales.logs):
             lines.append(f"Features on a log scale: {len(scales.logs):,}")
         if self.anchor_ is not None:
-            lines.append(
-                f"Started from an ELM, of which {self.features_.n_fixed:,} nodes stay fixed"
-            )
-        return lines + (self.features_.fixed.describe() if self.features_.fixed else [])
+            lines.append(f"Started from an ELM, of which {inputs.n_fixed:,} nodes stay fixed")
+        return lines + (inputs.fixed.describe() if inputs.fixed else [])

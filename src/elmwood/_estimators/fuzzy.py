@@ -17,14 +17,12 @@ from elmwood._data.sources.training import source_of
 from elmwood._estimators.parameters import AUTO, FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, whole
 from elmwood._estimators.supervised import Classifier
 from elmwood._methods.fuzzy.explanation import Explanation, averaged_explanations, explanations
-from elmwood._methods.fuzzy.fitting import Settings, finish, outline, sample_for, shortened
-from elmwood._methods.fuzzy.gaussians import Matrices
+from elmwood._methods.fuzzy.fitting import fit_rules, resume_rules
 from elmwood._methods.fuzzy.loss import LOSSES
-from elmwood._methods.fuzzy.ranges import covering, with_ranges
+from elmwood._methods.fuzzy.rule_base import FuzzySystem
 from elmwood._methods.fuzzy.rules import Rules
-from elmwood._methods.fuzzy.space import Space
-from elmwood._methods.fuzzy.tails import without_reversals
-from elmwood._methods.fuzzy.training import Draft
+from elmwood._methods.fuzzy.structure import FuzzySettings
+from elmwood._methods.fuzzy.training import TrainingState
 from elmwood._methods.fuzzy.weights import as_repeats, reweighted
 from elmwood._methods.fuzzy.wording import Wording
 from elmwood._solvers.descent import SOLVERS
@@ -65,7 +63,7 @@ class NeuroFuzzyClassifier(Classifier):
         deviations as widths, and has no ranges.
     loss : "log" or "squared"
     alpha : float
-        The strength of a pull towards the start, and of a charge for each column in use.
+        The strength of a ridge towards the start, and of a sparsity penalty for each column in use.
     solver : "auto", "sscg", "scg", "parabola" or "lbfgs"
         For the training on all rows, which `max_iter` and `tol` also govern. "auto" is "sscg".
     max_iter : int
@@ -100,8 +98,7 @@ class NeuroFuzzyClassifier(Classifier):
         "max_iter": whole(0),
         "tol": NOT_NEGATIVE,
     }
-    space_: Space
-    draft_: Draft
+    machine_: FuzzySystem
     hedges_: Array
     shaped_by_: dict[str, Any]
 
@@ -146,7 +143,7 @@ class NeuroFuzzyClassifier(Classifier):
         """Learn rules from a raw table. A fit that fails leaves the model as it was."""
         resumes = bool(self.warm_start) and self.__sklearn_is_fitted__()
         with self._fitting(X, afresh=not resumes), serial_blas():
-            rows = self._weighted_rows(X, y, sample_weight, resumes)
+            rows = self._weighted_rows(X, y, sample_weight, resumes=resumes)
             self.dtype_ = rows.backend.dtype
             # The clusters' own widths can be so narrow that float32 would lose them.
             if self.init == "wide" and rows.n_rows * rows.n_inputs > _FLOAT32_CELLS:
@@ -154,29 +151,11 @@ class NeuroFuzzyClassifier(Classifier):
             settings, rng = self._settings(), self._rng()
             if resumes:
                 self._check_shape(settings.counts)
-                self.space_, self.draft_ = shortened(
-                    rows,
-                    self.space_,
-                    self.draft_,
-                    settings,
-                    lambda: sample_for(rows, settings, rng),
-                )
+                system, result = resume_rules(rows, self.encoder_, self.machine_, settings, rng)
             else:
-                plan = outline(rows, self.encoder_, settings, rng)
-                self.space_, self.draft_ = plan.space, plan.draft
-                self.hedges_ = np.bincount(plan.ranked, plan.hedges, self.n_features_in_)
-            # The paper's model has no ranges, and a warm start can only widen those that it finds.
-            earlier = self.space_.ranges
-            if earlier is not None if resumes else settings.wide:
-                self.space_ = with_ranges(self.space_, rows, len(set(self.encoder_.owners())))
+                system, result, self.hedges_ = fit_rules(rows, self.encoder_, settings, rng)
+            self.machine_ = system
             self.shaped_by_ = {name: np.array(getattr(self, name)).item() for name in _SHAPING}
-            self.draft_, result = finish(rows, self.space_, self.draft_, settings)
-            if not resumes:
-                self.draft_ = plan.softened(self.draft_)
-            if self.space_.ranges is not None:
-                sample = sample_for(rows, settings, rng) if resumes else plan.sample
-                narrowed = without_reversals(self.space_, self.draft_.rules, rows, sample)
-                self.space_ = covering(narrowed, earlier)
             self.solver_, self.converged_ = settings.solver, result.converged
             self.loss_history_ = result.history
             self.n_iter_, self.n_passes_ = result.n_iter, result.n_passes
@@ -207,7 +186,7 @@ class NeuroFuzzyClassifier(Classifier):
 
     @property
     def rules_per_class_(self) -> Array:
-        return np.bincount(self._wording().gaussians.classes, minlength=len(self.classes_))
+        return np.asarray(self._wording().rule_base.conclusions.members.sum(axis=1))
 
     @property
     def feature_importances_(self) -> Array:
@@ -217,7 +196,7 @@ class NeuroFuzzyClassifier(Classifier):
 
     @property
     def inputs_(self) -> list[str]:
-        """The columns of `centres_` and `widths_`: numbers, their log scales, and 0/1 marks."""
+        """The columns of `centres_` and `widths_`: numbers, their log scales, and indicators."""
         wording = self._wording()
         pairs = zip(wording.inputs, wording.log_scales, strict=True)
         return [scale.formula(each.name) if scale else each.name for each, scale in pairs]
@@ -225,7 +204,7 @@ class NeuroFuzzyClassifier(Classifier):
     @property
     def ranges_(self) -> Array:
         """The least values of `inputs_`, and the greatest. Others are clipped to them."""
-        return self._wording().in_units(self.space_.ends)
+        return self._wording().in_units(self.machine_.space.ends)
 
     @property
     def centres_(self) -> Array:
@@ -250,22 +229,28 @@ class NeuroFuzzyClassifier(Classifier):
         return [
             *super()._details(),
             f"Rules: {len(rules):,}, with {rules.n_conditions:,} conditions on "
-            f"{len(set(self.space_.columns)):,} columns",
+            f"{len(set(self.machine_.space.columns)):,} columns",
             f"Training: {self.solver_}, {end} after {self.n_iter_:,} iterations",
         ]
 
     def _wording(self) -> Wording:
         encoder = self._encoder()
-        return Wording(self.draft_.rules, self.space_, encoder, self.classes_)
+        return Wording(self.machine_.rules, self.machine_.space, encoder, self.classes_)
 
     def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
         self._require_fitted()
-        space, rules = self.space_, self.draft_.rules
+        return self._apply(X, self.machine_, FuzzySystem.__call__, self.machine_.width, finish)
 
-        def probabilities(matrices: Matrices, x: Array) -> Array:
-            return matrices.probabilities(space.expand(x)).T
+    # Former names, until the exports and plots have moved.
+    @property
+    def space_(self) -> Any:
+        self._require_fitted()
+        return self.machine_.space
 
-        return self._apply(X, rules.matrices(), probabilities, len(rules) + 2 * len(space), finish)
+    @property
+    def draft_(self) -> TrainingState:
+        self._require_fitted()
+        return TrainingState(self.machine_.rules, self.machine_.anchor)
 
     def _check_shape(self, counts: Array | None) -> None:
         """A warm start can prune the fitted rules, but change their shape in no other way."""
@@ -282,19 +267,19 @@ class NeuroFuzzyClassifier(Classifier):
                 "Set that, or warm_start=False."
             )
 
-    def _settings(self) -> Settings:
-        return Settings(
-            self.classes_.tolist(),
-            self._counts(),
-            self.max_conditions,
-            self.max_columns,
-            bool(self.log_scales) and self.init == "wide",
-            self.init == "wide",
-            self.loss,
-            self.alpha,
-            "sscg" if self.solver == "auto" else self.solver,
-            self.max_iter,
-            self.tol,
+    def _settings(self) -> FuzzySettings:
+        return FuzzySettings(
+            labels=self.classes_.tolist(),
+            counts=self._counts(),
+            max_conditions=self.max_conditions,
+            max_columns=self.max_columns,
+            log_scales=bool(self.log_scales) and self.init == "wide",
+            wide=self.init == "wide",
+            loss=self.loss,
+            alpha=self.alpha,
+            solver="sscg" if self.solver == "auto" else self.solver,
+            max_iter=self.max_iter,
+            tol=self.tol,
         )
 
     def _counts(self) -> Array | None:
@@ -310,7 +295,7 @@ class NeuroFuzzyClassifier(Classifier):
             )
         return np.full(len(labels), asked, dtype=np.intp)
 
-    def _weighted_rows(self, X: Any, y: Any, sample_weight: Any, resumes: bool) -> Rows:
+    def _weighted_rows(self, X: Any, y: Any, sample_weight: Any, *, resumes: bool) -> Rows:
         encoder, targets = (self.encoder_, self.targets_) if resumes else (None, None)
         weights = None
         if source_of(X) is None and (sample_weight is not None or self.class_weight is not None):

@@ -15,14 +15,14 @@ from elmwood._estimators.base import Estimator
 from elmwood._estimators.parameters import NOT_NEGATIVE, Allowed, whole
 from elmwood._methods.graphs.anchors import (
     Anchors,
-    Blend,
-    Forms,
+    GraphMachine,
+    QuadraticForms,
     draw_anchors,
     forms_of,
     require_graph_room,
 )
-from elmwood._methods.graphs.graph import Graph, neighbour_graph
-from elmwood._methods.graphs.space import Space, learn_space
+from elmwood._methods.graphs.graph import NeighbourGraph, neighbour_graph
+from elmwood._methods.graphs.space import MetricSpace, learn_space
 
 
 class OnGraph(Estimator):
@@ -32,14 +32,22 @@ class OnGraph(Estimator):
         "alpha": NOT_NEGATIVE,
     }
 
-    blend_: Blend
+    machine_: GraphMachine
 
     @property
     def n_nodes_(self) -> int:
         self._require_fitted()
-        return self.blend_.anchors.size
+        return self.machine_.anchors.size
 
-    def _graph(self, rows: Rows, n_groups: int, rng: np.random.Generator) -> tuple[Space, Graph]:
+    # A former name, until the exports have moved.
+    @property
+    def blend_(self) -> GraphMachine:
+        self._require_fitted()
+        return self.machine_
+
+    def _graph(
+        self, rows: Rows, n_groups: int, rng: np.random.Generator
+    ) -> tuple[MetricSpace, NeighbourGraph]:
         size = min(rows.n_rows, self.graph_rows)
         if self.n_nodes != "auto":
             require_graph_room(min(self.n_nodes, size))
@@ -57,8 +65,8 @@ class OnGraph(Estimator):
         return space, graph
 
     def _nodes_on(
-        self, graph: Graph, auto: int, needed: int, rng: np.random.Generator
-    ) -> tuple[Anchors, Forms]:
+        self, graph: NeighbourGraph, auto: int, needed: int, rng: np.random.Generator
+    ) -> tuple[Anchors, QuadraticForms]:
         """Nodes are means of several rows, unless that leaves fewer than are `needed`."""
         n_nodes = min(auto if self.n_nodes == "auto" else self.n_nodes, self.graph_rows_)
         require_graph_room(n_nodes)
@@ -69,22 +77,26 @@ class OnGraph(Estimator):
         return anchors, forms_of(graph, anchors, Backend(str(self.device)))
 
     def _keep(
-        self, blend: Blend, forms: Forms, table: Table, finish: Callable[[Array], Array]
+        self,
+        machine: GraphMachine,
+        forms: QuadraticForms,
+        table: Table,
+        finish: Callable[[Array], Array],
     ) -> Array:
-        """Make `blend` the model, and give its finished outputs for the training rows."""
+        """Make `machine` the model, and give its finished outputs for the training rows."""
         self.dtype_ = self._backend().dtype
-        self.blend_ = Backend(dtype=self.dtype_).put(blend)
+        self.machine_ = Backend(dtype=self.dtype_).put(machine)
         are_known = not any(category.n_rare for category in self.encoder_.categories)
         if self.graph_rows_ == table.n_rows and self.dtype_ == "float64" and are_known:
-            return finish(forms.hidden @ blend.beta)
+            return finish(forms.hidden @ machine.beta)
         return self._scores(table, finish)
 
     def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
-        width = max(2 * self.n_nodes_, self.blend_.anchors.n_used * self.blend_.beta.shape[1])
-        return self._apply(X, self.blend_, Blend.__call__, width, finish)
+        width = max(2 * self.n_nodes_, self.machine_.anchors.n_used * self.machine_.beta.shape[1])
+        return self._apply(X, self.machine_, GraphMachine.__call__, width, finish)
 
     def _details(self) -> list[str]:
-        space, anchors = self.blend_.space, self.blend_.anchors
+        space, anchors = self.machine_.space, self.machine_.anchors
         compared = "by distance" if space.counts is None else "as counts, by angle"
         axes = "" if space.axes is None else f" along {space.axes.shape[1]} leading axes"
         return [
@@ -94,4 +106,4 @@ class OnGraph(Estimator):
         ]
 
     def _holds_rows(self) -> bool:
-        return self.blend_.anchors.on_rows
+        return self.machine_.anchors.on_rows

@@ -129,8 +129,8 @@ class HierarchicalELMClassifier(Hierarchical, ScoredClassifier):
         self.device = device
         self.verbose = verbose
 
-    def _unseen(self, member: Member) -> Block:
-        return member.unseen(max(_CALIBRATION_ROWS // self.n_members, 800))
+    def _held_out(self, member: Member) -> Block:
+        return member.held_out(max(_CALIBRATION_ROWS // self.n_members, 800))
 
-    def _calibrate(self, unseen: list[Block], n_rows: int, are_logits: bool) -> None:
-        self._calibrate_on(Block.stack(unseen), n_rows, are_logits=are_logits)
+    def _calibrate(self, held_out: list[Block], n_rows: int, are_logits: bool) -> None:
+        self._calibrate_on(Block.stack(held_out), n_rows, are_logits=are_logits)

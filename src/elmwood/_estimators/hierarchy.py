@@ -24,7 +24,7 @@ from elmwood._estimators.parameters import (
 )
 from elmwood._estimators.supervised import Supervised
 from elmwood._methods.hierarchy.codes import Coding
-from elmwood._methods.hierarchy.fields import Design, Fields, draw_fields
+from elmwood._methods.hierarchy.fields import FieldDesign, ReceptiveFields, draw_fields
 from elmwood._methods.hierarchy.images import flattened, pixel_encoder, square_shape, with_channels
 from elmwood._methods.hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_machines
 from elmwood._solvers.growth.policy import Plan
@@ -69,7 +69,9 @@ class Hierarchical(Supervised):
     def layer_sizes_(self) -> tuple[int, ...]:
         """Each layer's nodes or filters, from the inputs up, in the first member."""
         return tuple(
-            level[0].shape[2] if isinstance(level[0], Fields) else sum(g.size for g in level)
+            level[0].shape[2]
+            if isinstance(level[0], ReceptiveFields)
+            else sum(g.size for g in level)
             for level in self._levels()
         )
 
@@ -84,18 +86,18 @@ class Hierarchical(Supervised):
                 )
             ridge = Ridge(unless_auto(self.alpha, float))
             solve = Solver(ridge, AUTO.contains(self.dtype), rng)
-            machines, unseen, dtypes = [], [], []
+            machines, held_out, dtypes = [], [], []
             # A member's sums are large, so each is let go before the next is made.
             for _ in range(self.n_members):
                 member = self._member(rows, solve)
                 machines.append(member.machine)
                 dtypes.append(member.dtype)
-                unseen.append(self._unseen(member))
+                held_out.append(self._held_out(member))
                 self.alpha_, are_logits = member.alpha, member.are_logits
                 del member
             self.n_members_, self.dtype_ = len(machines), max(dtypes)
             self.machine_ = Backend(dtype=self.dtype_).put(mean_of_machines(machines))
-            self._calibrate(unseen, rows.n_rows, are_logits)
+            self._calibrate(held_out, rows.n_rows, are_logits)
         return self
 
     def _pixel_encoder(
@@ -133,7 +135,7 @@ class Hierarchical(Supervised):
         sizes = tuple(unless_auto(size, int) for size in listed)
         if self.image_shape_:
             field = unless_auto(self.field_size, int)
-            design = Design(self.image_shape_, sizes, field, self.pooled_size)
+            design = FieldDesign(self.image_shape_, sizes, field, self.pooled_size)
             with serial_blas():
                 layer = draw_fields(rows, design, solve.rng)
             return solve(rows, layer)
@@ -145,10 +147,10 @@ class Hierarchical(Supervised):
         coding = Coding(nodes[0] if nodes else "tanh", sparsity)
         return Stack(sizes, coding, self.direct_links, self.subnetwork_size, plan).fit(rows, solve)
 
-    def _unseen(self, member: Member) -> Any:
+    def _held_out(self, member: Member) -> Any:
         return None
 
-    def _calibrate(self, unseen: list[Block], n_rows: int, are_logits: bool) -> None:
+    def _calibrate(self, held_out: list[Block], n_rows: int, are_logits: bool) -> None:
         pass
 
     def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:

@@ -1,23 +1,23 @@
 """Feed-forward networks trained by the gradient solvers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
-from elmwood._arrays.backend import Array, Backend
-from elmwood._calibration.probabilities import smoothed, smoothing_for
+from elmwood._arrays.backend import Backend
+from elmwood._calibration.probabilities import Calibration, smoothing_for
 from elmwood._data.blocks.rows import Rows
-from elmwood._data.encoding.targets import LabelSets
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
 from elmwood._estimators.feed_forward import FeedForward
-from elmwood._estimators.supervised import Classifier, Regressor
-from elmwood._methods.network.guard import learn_guard
+from elmwood._estimators.scored import ScoredClassifier
+from elmwood._estimators.supervised import Regressor
+from elmwood._methods.network.machine import learn_bounds
 
 
-class NetworkClassifier(FeedForward, Classifier):
+class NetworkClassifier(FeedForward, ScoredClassifier):
     """A feed-forward network that minimises log loss, for classes or several 0/1 labels a row.
 
     The parameters are those of `NetworkRegressor`, and:
@@ -61,35 +61,14 @@ class NetworkClassifier(FeedForward, Classifier):
         )
         self.class_weight = class_weight
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's probability, in the order of `classes_`."""
-        self._require_fitted()
-        return self._scores(X, self._link())
-
-    def predict(self, X: Any) -> Array:
-        """The most probable class, or for multilabel targets each label that is probable."""
-        self._require_fitted()
-        if isinstance(self.targets_, LabelSets):
-            return self.targets_.decode(self.predict_proba(X))
-        return super().predict(X)
-
-    def _link(self) -> Callable[[Array], Array]:
-        return self.calibration_ or self._probabilities
-
-    def _train(self, plain: Rows, resumes: bool, rng: np.random.Generator) -> None:
-        super()._train(plain, resumes, rng)
-        # Logits grow without bound away from the rows. A given penalty keeps the plain softmax.
-        self.label_smoothing_ = smoothing_for(plain.n_rows) if self.alpha == "auto" else 0.0
-
-    def _probabilities(self, scores: Array) -> Array:
-        odds, smoothing = scores.astype(np.float64), getattr(self, "label_smoothing_", 0.0)
-        if isinstance(self.targets_, LabelSets):
-            return smoothed(expit(odds, out=odds), smoothing, 2)
-        # A softmax in place, which takes half the time of SciPy's.
-        odds -= scores.max(axis=1, keepdims=True)
-        np.exp(odds, out=odds)
-        odds *= 1 / odds.sum(axis=1, keepdims=True)
-        return smoothed(odds, smoothing, odds.shape[1])
+    def _calibrate(self, rows: Rows) -> None:
+        """The plain link, unless the model refines an ELM and keeps that one's."""
+        if self.anchor_ is None:
+            is_multilabel = self.targets_.task == "labels"
+            slopes = np.full((rows.n_outputs, 1), 0.5) if is_multilabel else np.ones(1)
+            # Logits grow without bound away from the rows. A given penalty keeps them as they are.
+            smoothing = smoothing_for(rows.n_rows) if self.alpha == "auto" else 0.0
+            self.calibration_ = Calibration(slopes, smoothing)
 
 
 class NetworkRegressor(FeedForward, Regressor):
@@ -105,7 +84,7 @@ class NetworkRegressor(FeedForward, Regressor):
         "squareplus" is a ReLU with a rounded corner.
     init : "random", "elm" or an ELM
         An ELM is refined, starting at its predictions. An unfitted one is fitted first, and
-        "elm" stands for the default one. alpha then pulls the weights towards the ELM's.
+        "elm" stands for the default one. alpha then draws the weights towards the ELM's.
     alpha : "auto" or float
         The penalty on the weights. "auto" sets it from the overfitting measured on a sample.
     solver : "auto", "sscg", "scg", "parabola" or "lbfgs"
@@ -128,9 +107,9 @@ class NetworkRegressor(FeedForward, Regressor):
 
     _elm = ELMRegressor
 
-    def _train(self, plain: Rows, resumes: bool, rng: np.random.Generator) -> None:
+    def _calibrate(self, rows: Rows) -> None:
         """A linear model, a refined ELM or a given penalty is left as its objective makes it."""
-        super()._train(plain, resumes, rng)
-        earlier, self.guard_ = getattr(self, "guard_", None), None
+        bounds = None
         if self.alpha == "auto" and self._sizes() and self.anchor_ is None:
-            self.guard_ = Backend(dtype=self.dtype_).put(learn_guard(plain, earlier))
+            bounds = Backend(dtype=self.dtype_).put(learn_bounds(rows, self.machine_.bounds))
+        self.machine_ = replace(self.machine_, bounds=bounds)

@@ -20,7 +20,7 @@ from elmwood._data.sources.training import source_of
 from elmwood._estimators.graph import OnGraph
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
 from elmwood._estimators.scored import ScoredClassifier
-from elmwood._methods.graphs.anchors import Blend
+from elmwood._methods.graphs.anchors import GraphMachine
 from elmwood._methods.graphs.spreading import spread_labels
 
 
@@ -93,9 +93,9 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
             labelled = self._labelled_rows(rows.subset(known), labels, own)
             found = spread_labels(labelled, space, anchors, forms, smoothing, self.alpha, rng)
             self.smoothing_, self.n_labelled_ = found.smoothing, labelled.n_rows
-            self._calibrate_on(found.unseen, labelled.n_rows)
-            blend = Blend(space, anchors, found.beta)
-            self.transduction_ = self._keep(blend, forms, table, self._decoder())
+            self._calibrate_on(found.held_out, labelled.n_rows)
+            machine = GraphMachine(space, anchors, found.beta)
+            self.transduction_ = self._keep(machine, forms, table, self._decoder())
             self.transduction_[known] = labels
         return self
 
@@ -127,7 +127,7 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
         return [*super()._details(), readout]
 
 
-def _marks(y: Array) -> tuple[Array, Array]:
+def _unlabelled(y: Array) -> tuple[Array, Array]:
     """Whether each label is -1, and whether it is a gap or blank."""
     cells = y.reshape(len(y), -1)[:, 0]
     if cells.dtype.kind in "biuf":
@@ -138,14 +138,14 @@ def _marks(y: Array) -> tuple[Array, Array]:
 
 def _labelled(y: Array) -> Array:
     """The numbers of the rows that have a label."""
-    if not len(known := np.flatnonzero(~np.logical_or(*_marks(y)))):
+    if not len(known := np.flatnonzero(~np.logical_or(*_unlabelled(y)))):
         raise ValueError("No row has a label. Label some of each class, or use ELMClustering.")
     return known
 
 
 def _refuse_lost_class(y: Array, known: Array) -> None:
     """Where -1 seems to be meant as a class."""
-    is_minus_one, is_empty = _marks(y)
+    is_minus_one, is_empty = _unlabelled(y)
     if is_minus_one.any() and len(set(y[known].ravel().tolist())) == 1:
         raise ValueError(
             "y has only one class beside -1, which marks a row without a label. Label rows of "

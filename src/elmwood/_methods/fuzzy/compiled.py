@@ -1,4 +1,4 @@
-"""The steps between a pass's two matrix products, fused. Each has a NumPy twin in `Matrices`."""
+"""The steps between a pass's two matrix products, fused. Each has a NumPy twin in `ClassVotes`."""
 
 from typing import Any
 

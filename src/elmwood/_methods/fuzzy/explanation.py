@@ -78,7 +78,7 @@ def _side(condition: Condition | None, membership: float) -> str:
 
 def explanations(wording: Wording, rules: Rules, x: Array, most_reasons: int) -> list[Explanation]:
     """For each of the encoded rows `x`."""
-    expanded, step = wording.space.expand(x), _CELLS_AT_ONCE // (wording.gaussians.centres.size + 1)
+    expanded, step = wording.space.expand(x), _CELLS_AT_ONCE // (wording.rule_base.centres.size + 1)
     parts = (expanded[i : i + step + 1] for i in range(0, len(expanded), step + 1))
     return [each for part in parts for each in _explanations(wording, rules, part, most_reasons)]
 
@@ -86,13 +86,12 @@ def explanations(wording: Wording, rules: Rules, x: Array, most_reasons: int) ->
 def averaged_explanations(
     wording: Wording, rules: Rules, queries: Queries, most_reasons: int
 ) -> Iterator[tuple[int, Explanation]]:
-    """Each row with an unknown level or gap, told as under the stand-in that most backs its class.
+    """Rows with unknown values, each told as under the stand-in that most backs its class.
 
     The probability is the mean over the stand-ins, and such a column is never a reason.
     """
-    matrices = wording.gaussians.matrices()
     for rows, mixture, x in queries.stand_ins("float64", len(rules)):
-        each = matrices.probabilities(wording.space.expand(x)).T
+        each = wording.rule_base(wording.space.expand(x)).T
         mean = mixture.mean(each)
         winners = mean.argmax(axis=1)[mixture.owners]
         backing = mixture.weights * each[np.arange(len(x)), winners]
@@ -117,14 +116,16 @@ def averaged_explanations(
 
 
 def _explanations(wording: Wording, rules: Rules, expanded: Array, most: int) -> list[Explanation]:
-    gaussians, space = wording.gaussians, wording.space
-    matrices, groups = gaussians.matrices(), space.groups
-    votes, sums = matrices.votes(expanded)
-    total, logs = sums.sum(axis=0), expanded @ matrices.coefficients.T
-    is_winner = gaussians.classes == sums.argmax(axis=0)[:, None]
-    z = expanded[:, None, gaussians.n_numbers : -1]
+    rule_base, space = wording.rule_base, wording.space
+    conclusions, groups = rule_base.conclusions, space.groups
+    votes = rule_base.log_firing(expanded)
+    logs = votes.T.copy()
+    sums = conclusions.count(votes)
+    total = sums.sum(axis=0)
+    is_winner = conclusions.classes == sums.argmax(axis=0)[:, None]
+    z = expanded[:, None, rule_base.n_numbers : -1]
     # These have an axis for the rows, the rules and the columns.
-    terms = sum_by_group(gaussians.log_memberships(slice(None), z), groups)
+    terms = sum_by_group(rule_base.log_memberships(slice(None), z), groups)
     without = logs[..., None] - terms + wording.averages
     odds, deciding, strongest_rival = _contest(logs[..., None], is_winner)
     odds_without, _, next_rivals = _contest(without, is_winner)
@@ -133,8 +134,8 @@ def _explanations(wording: Wording, rules: Rules, expanded: Array, most: int) ->
     decisive = np.argsort(-abs(evidence), axis=1, kind="stable")[:, :most]
     strongest = np.argsort(-logs, axis=1, kind="stable")[:, :_MOST_RULES]
     shares = np.take_along_axis((votes / total).T, strongest, axis=1)
-    probabilities = matrices.doubted(sums.max(axis=0) / total)
-    is_used = sum_by_group(gaussians.precisions, groups) > 0
+    probabilities = conclusions.smoothed(sums.max(axis=0) / total)
+    is_used = sum_by_group(rule_base.precisions, groups) > 0
 
     def reason(row: int, group: int) -> Reason:
         conditions, pair = wording.conditions[group], (deciding[row, 0], int(rivals[row, group]))

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The training range of each number. Beyond it the widest rule would win, whatever it says."""
 
 from dataclasses import replace
@@ -8,13 +7,13 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, dense
 from elmwood._data.blocks.rows import Block, Rows, block_rows_for
-from elmwood._methods.fuzzy.space import Space
+from elmwood._methods.fuzzy.space import InputSpace
 
 # What data in parts gives a row of weight 0.
 _NO_WEIGHT = 1e-30
 
 
-def with_ranges(space: Space, rows: Rows, n_columns: int) -> Space:
+def with_ranges(space: InputSpace, rows: Rows, n_columns: int) -> InputSpace:
     """`space` with ranges that cover the encoded `rows`, and those that it had.
 
     The ends that one row sets in most of the table's `n_columns` would spell out that row, so
@@ -37,9 +36,9 @@ def with_ranges(space: Space, rows: Rows, n_columns: int) -> Space:
     return covering(replace(space, ranges=ranges), space.ranges)
 
 
-def covering(space: Space, ranges: Array) -> Space:
+def covering(space: InputSpace, ranges: Array | None) -> InputSpace:
     """`space` with its ranges widened to cover these, if there are any."""
-    if ranges is None:
+    if ranges is None or space.ranges is None:
         return space
     return replace(space, ranges=np.sort(np.vstack([ranges, space.ranges]), axis=0)[[0, -1]])
 
@@ -66,4 +65,4 @@ def _merged(one: Array, other: Array) -> Array:
 def _between(first: Array, second: Array) -> Array:
     """About a third of the way, and rounded so that the move cannot be undone."""
     step = 2.0 ** np.floor(np.log2((first - second) / 4))
-    return np.round((first + (second - first) / 3) / step) * step
+    return np.asarray(np.round((first + (second - first) / 3) / step) * step)

@@ -38,7 +38,7 @@ class LogScale:
 class NumberCondition:
     """The membership of a value is height × exp(-½ ((value - centre) / width)²).
 
-    That of a gap is `missing`, and `had_gaps` says if it was learnt from gaps. Dates are in
+    That of a missing value is `missing`, which training saw if `had_missing`. Dates are in
     days from 1970. `reach` is the distance in widths from the centre to the column's mean.
     With a `log_scale`, the value and the centre are put on it first, and the width is on it.
     A value beyond `range` counts as its nearer end.
@@ -50,7 +50,7 @@ class NumberCondition:
     width: float
     height: float
     missing: float
-    had_gaps: bool
+    had_missing: bool
     is_date: bool
     reach: float
     log_scale: LogScale | None
@@ -60,7 +60,7 @@ class NumberCondition:
         return np.clip(values, *self.range)
 
     def membership(self, values: Any) -> Any:
-        """Of values that are not gaps."""
+        """Of values that are not missing."""
         placed = self.log_scale or np.asarray
         distances = (placed(self.clipped(values)) - placed(self.centre)) / self.width
         return self.height * np.exp(-0.5 * distances**2)
@@ -76,7 +76,7 @@ class NumberCondition:
             name = "log width" if self.log_scale else "width"
             parts = [f"centre {centre}", f"{name} {width}" + " days" * self.is_date]
             parts += [f"height {significant(self.height)}"] * (self.height != 1)
-        if self.had_gaps:
+        if self.had_missing:
             parts.append(f"missing {significant(self.missing)}")
         return f"{one_line(self.column)} is {self.term} ({', '.join(parts)})"
 
@@ -88,7 +88,7 @@ class NumberCondition:
 
 @dataclass(frozen=True)
 class CategoryCondition:
-    """`levels` has each level's membership, highest first, under None for a gap.
+    """`levels` has each level's membership, highest first, under None for a missing value.
 
     Any level that it lacks has the membership `other`. `term` sums this up in words.
     """
@@ -131,9 +131,9 @@ class Rule:
 
 @dataclass(frozen=True, repr=False)
 class Rules(Sequence[Rule]):
-    """All that a model predicts from. The share `doubt` of every vote goes to all classes alike.
+    """All that a model predicts from. Of every vote, `label_smoothing` goes to all classes alike.
 
-    `fills` has the value that a gap stands for, in each numeric column that had none in training.
+    `fills` has what a missing value counts as, in each numeric column that had none in training.
     If the model `imputes`, it averages over the values that fit the other columns instead.
     `log_scales` has those of the columns that are read on one, and `ranges` the ends to
     which numbers are clipped. `level_shares` has each category's levels by their shares of the
@@ -141,7 +141,7 @@ class Rules(Sequence[Rule]):
     """
 
     rules: tuple[Rule, ...]
-    doubt: float
+    label_smoothing: float
     fills: dict[str, str]
     log_scales: dict[str, LogScale]
     ranges: dict[str, tuple[str, str]]
@@ -179,21 +179,22 @@ class Rules(Sequence[Rule]):
             scales = self.log_scales.items()
             formulas = (scale.formula(one_line(name), rounded=True) for name, scale in scales)
             lines.append(f"A log width is measured in: {', '.join(formulas)}.")
-        if self.doubt:
-            lines.append(
-                f"Doubt: {significant(self.doubt)} of each vote goes to all classes alike."
-            )
+        if self.label_smoothing:
+            share = significant(self.label_smoothing)
+            lines.append(f"Label smoothing: {share} of each vote goes to all classes alike.")
         for name, shares in self.level_shares.items():
             parts = [f"{level_name(level)} {significant(share)}" for level, share in shares.items()]
             rest = round(1 - sum(shares.values()), 9)
             listed = ", ".join(parts + [f"any other {significant(rest)}"] * (rest > 0))
             lines.append(f"An unknown {one_line(name)} averages the probabilities over: {listed}.")
         if self.fills and self.imputes:
-            over = "the values that fit the other columns"
-            lines.append(f"A gap in a column that had none averages the probabilities over {over}.")
+            lines.append(
+                "A missing value in a column that had none averages the probabilities over the "
+                "values that fit the other columns."
+            )
         elif self.fills:
             fills = ", ".join(f"{one_line(name)} {value}" for name, value in self.fills.items())
-            lines.append(f"A gap counts as: {fills}.")
+            lines.append(f"A missing value counts as: {fills}.")
         return lines
 
     def __repr__(self) -> str:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="assignment, attr-defined, no-any-return"
 """The features that rules speak of, and the expansion that makes firing a matrix product."""
 
 from collections.abc import Callable
@@ -6,10 +5,9 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.special import ndtri
 
-from elmwood._arrays.backend import Array, dense, empty_columns, like, namespace
+from elmwood._arrays.backend import Array, dense, empty_columns, is_sparse, like, namespace
 from elmwood._arrays.elementwise import clip
 from elmwood._arrays.threads import shares
 from elmwood._basis.log_scales import NO_LOG_SCALES, LogScales
@@ -18,7 +16,7 @@ from elmwood._data.encoding.encoder import Feature
 from elmwood._records import record
 
 MOST_FEATURES = 2048
-# In training, values further out are held here: they would only swamp the gradient's rounding.
+# In training, values further out are clipped here: they would only swamp the gradient's rounding.
 _FARTHEST, _FARTHEST_CLASS = 1e4, 300.0
 # Among a column's distinct values, so that a value which most rows share fills only one term.
 # On a log scale, where small values repeat and large ones do not, they are a bell curve's.
@@ -29,13 +27,13 @@ FEWEST_ROWS = 3
 # Of a column with many levels, those in fewer rows than this all count as "any other".
 _MANY_LEVELS, _LEAST_LEVEL_ROWS = 32, 5
 _LEAST_SPARSE_ROWS = 2
-# Averages take values no further out than this, or one wild value would decide them.
+# Averages take values no further out than this, or one outlier would decide them.
 _PLAUSIBLE = 30.0
 
 
-@record("fuzzy_space")
+@record("input_space")
 @dataclass(frozen=True, eq=False)
-class Space:
+class InputSpace:
     """z = (x[:, features] - shift) * stretch, for encoded rows x, with some features on `logs`.
 
     `columns` has each feature's column in the user's table. A rule's memberships on the
@@ -52,20 +50,20 @@ class Space:
     cuts: Array
     quantiles: Array
     logs: LogScales
-    ranges: Array = None
+    ranges: Array | None
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def __getitem__(self, kept: Array) -> Space:
+    def __getitem__(self, kept: Array) -> InputSpace:
         """`kept` is a mask."""
         arrays = {field.name: getattr(self, field.name)[kept] for field in fields(self)[:-2]}
         ranges = None if self.ranges is None else self.ranges[:, kept]
-        return Space(**arrays, logs=self.logs.on_features(kept), ranges=ranges)
+        return InputSpace(**arrays, logs=self.logs.on_features(kept), ranges=ranges)
 
     @cached_property
     def n_numbers(self) -> int:
-        """Numbers come first, and then 0/1 marks."""
+        """Numbers come first, and then 0/1 indicators."""
         return int(self.is_number.sum())
 
     @property
@@ -81,17 +79,18 @@ class Space:
     @cached_property
     def ends(self) -> Array:
         """The `ranges` in z, or infinite."""
+        xp = namespace(self.shift)
         if self.ranges is None:
-            return np.tile([[-np.inf], [np.inf]], len(self))
-        ends = self.ranges.copy()
+            return xp.stack([self.shift - np.inf, self.shift + np.inf])
+        ends = xp.asarray(self.ranges, copy=True)
         self.logs.apply(ends)
-        return (ends - self.shift) * self.stretch
+        return xp.multiply(ends - self.shift, self.stretch)
 
     def encoded(self, z: Array) -> Array:
         """The values of the features that give these rows of z."""
         x, logs = z / self.stretch + self.shift, self.logs
-        bent = x[:, logs.columns] / logs.stretches + logs.shifts
-        x[:, logs.columns] = logs.origins + logs.knees * np.sinh(bent)
+        places = x[:, logs.columns] / logs.stretches + logs.shifts
+        x[:, logs.columns] = logs.origins + logs.knees * np.sinh(places)
         return x
 
     def expand(self, x: Array, farthest: float = np.inf) -> Array:
@@ -154,28 +153,29 @@ def sum_by_group(values: Array, groups: Array) -> Array:
     return np.add.reduceat(values[..., order], starts, axis=-1)
 
 
-def learn_space(sample: Block, features: list[Feature], logs: LogScales = NO_LOG_SCALES) -> Space:
+def learn_space(
+    sample: Block, features: list[Feature], logs: LogScales = NO_LOG_SCALES
+) -> InputSpace:
     """Centre every feature. Of too many, keep those whose class means differ most."""
     if len(logs):
         sample = replace(sample, x=sample.x.copy())
         logs.apply(sample.x)
-    is_sparse = sparse.issparse(sample.x)
-    x = sample.x if is_sparse else np.clip(sample.x, -_PLAUSIBLE, _PLAUSIBLE)
+    x = sample.x if is_sparse(sample.x) else np.clip(sample.x, -_PLAUSIBLE, _PLAUSIBLE)
     counts, sums = sample.t.sum(axis=0), np.asarray(x.T @ sample.t)
     totals = sums.sum(axis=1)
     columns = np.array([feature.column for feature in features], dtype=np.intp)
     is_number = np.array([feature.kind == "number" for feature in features], dtype=bool)
-    if is_sparse:
+    if is_sparse(x):
         is_rare = np.bincount(x.indices, minlength=len(features)) < _LEAST_SPARSE_ROWS
     else:
         is_rare = (np.bincount(columns)[columns] > _MANY_LEVELS) & (totals < _LEAST_LEVEL_ROWS)
     usable = np.flatnonzero(np.isfinite([feature.scale for feature in features]) & ~is_rare)
     between = (sums - np.outer(totals, counts) / len(sample)) ** 2 @ (1 / np.maximum(counts, 1))
     kept = np.sort(usable[np.argsort(-between[usable], kind="stable")[:MOST_FEATURES]])
-    # Marks and sparse values end at 1. Stretched, they spread about as far as scaled numbers.
+    # Indicators and sparse values end at 1. Stretched, they spread about as far as scaled numbers.
     shift = totals[kept] / len(sample)
-    stretch = np.where(is_number[kept], 4.0 if is_sparse else 1.0, 2.0)
-    if not is_sparse:
+    stretch = np.where(is_number[kept], 4.0 if is_sparse(x) else 1.0, 2.0)
+    if not is_sparse(x):
         stretch /= _excess(sample, kept)
     z = (dense(x[:: -(-len(sample) // _CUT_ROWS)][:, kept]) - shift) * stretch
     logs = logs.on_features(np.isin(np.arange(len(features)), kept))
@@ -184,11 +184,13 @@ def learn_space(sample: Block, features: list[Feature], logs: LogScales = NO_LOG
     quantiles = np.column_stack([ordered[:, each].mean(axis=1) for each in strata])
     cuts = _cuts(ordered)
     cuts[logs.columns] = ndtri(_CUT_SHARES) * stretch[logs.columns, None]
-    return Space(kept, columns[kept], shift, stretch, is_number[kept], cuts, quantiles, logs)
+    return InputSpace(
+        kept, columns[kept], shift, stretch, is_number[kept], cuts, quantiles, logs, None
+    )
 
 
 def _excess(sample: Block, kept: Array) -> Array:
-    """How much each feature must shrink, so that a rare class far out on it is not held in."""
+    """How much each feature must shrink, so that a rare class far out on it is not clipped."""
     sizes, excess = abs(sample.x[:, kept]), np.ones(len(kept))
     is_far = sizes.max(axis=0) > _FARTHEST_CLASS
     far, labels = sizes[:, is_far], sample.t.argmax(axis=1)
@@ -203,7 +205,11 @@ def _cuts(ordered: Array) -> Array:
     distinct, counts = ordered[is_new], is_new.sum(axis=1, keepdims=True)
     whole, part = np.divmod(_CUT_SHARES * (counts - 1), 1)
     # Always between two values, since a cut on one would be that row's own.
-    places = (
+    places: Array = (
         counts.cumsum(axis=0) - counts + whole + part.clip(*_CUT_SHARES[[0, -1]]) * (counts > 1)
     )
     return np.interp(places, np.arange(len(distinct)), distinct) if ordered.size else places
+
+
+# A former name, until the exports have moved.
+Space = InputSpace

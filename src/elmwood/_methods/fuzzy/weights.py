@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """What row weights mean to a fit whose penalties and clusters depend on how many rows it has."""
 
 from dataclasses import replace
@@ -26,7 +25,9 @@ def reweighted(rows: Rows, weights: Array) -> Rows:
 
     def source(index: Index, dtype: str) -> Block:
         block = rows.source(index, dtype)
-        return replace(block, w=np.maximum(block.w / largest, 1e-20) if repeats is None else None)
+        if repeats is not None:
+            return Block(block.x, block.t)
+        return replace(block, w=np.maximum(block.weights() / largest, 1e-20))
 
     if repeats is None:
         return replace(rows, source=source)

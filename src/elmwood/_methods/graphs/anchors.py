@@ -12,9 +12,9 @@ from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._basis.centres import FEWEST_ROWS, pooled_means
 from elmwood._data.blocks.rows import Block, Rows, sample_index
-from elmwood._methods.graphs.graph import Graph, sparse_rows
+from elmwood._methods.graphs.graph import NeighbourGraph, sparse_rows
 from elmwood._methods.graphs.nearest import smallest
-from elmwood._methods.graphs.space import Space
+from elmwood._methods.graphs.space import MetricSpace
 from elmwood._records import record
 
 _MOST_USED = 10
@@ -39,7 +39,7 @@ class Anchors:
 
     weights: Array
     biases: Array
-    on_rows: bool = True
+    on_rows: bool
 
     @property
     def size(self) -> int:
@@ -69,12 +69,12 @@ class Anchors:
         return sparse_rows(to_host(shares), to_host(nodes), self.size)
 
 
-@record("blend")
+@record("graph_machine")
 @dataclass(frozen=True, eq=False)
-class Blend:
+class GraphMachine:
     """Hβ. The outputs of the nodes sum to 1, so it needs no intercept."""
 
-    space: Space
+    space: MetricSpace
     anchors: Anchors
     beta: Array
 
@@ -84,7 +84,7 @@ class Blend:
 
 
 @dataclass(frozen=True)
-class Forms:
+class QuadraticForms:
     """For outputs f = Hβ on the graph's rows, where H is `hidden`.
 
     βᵀ roughness β is Σ edge × (fᵢ - fⱼ)², βᵀ spread β is Σ degree × f², and mean β is f's mean.
@@ -100,7 +100,9 @@ def require_graph_room(n_nodes: int) -> None:
     require_memory(48.0 * n_nodes**2, f"A graph's {n_nodes:,} nodes", "Lower n_nodes.")
 
 
-def draw_anchors(graph: Graph, n_nodes: int, rng: np.random.Generator, fewest: int = 1) -> Anchors:
+def draw_anchors(
+    graph: NeighbourGraph, n_nodes: int, rng: np.random.Generator, fewest: int = 1
+) -> Anchors:
     """Rows, each moved to the mean of those nearest to it, which takes out much of its noise.
 
     The last few are drawn by their squared distance from the others, so that a small group
@@ -111,7 +113,7 @@ def draw_anchors(graph: Graph, n_nodes: int, rng: np.random.Generator, fewest: i
     return replace(anchors, on_rows=min(fewest, len(graph.x)) < FEWEST_ROWS)
 
 
-def _cells(graph: Graph, n_nodes: int, rng: np.random.Generator) -> Array:
+def _cells(graph: NeighbourGraph, n_nodes: int, rng: np.random.Generator) -> Array:
     n_far = int(_FAR_SHARE * n_nodes)
     centres = graph.x[sample_index(len(graph.x), n_nodes - n_far, rng)]
     squares, cells = _nearest(graph, centres)
@@ -123,7 +125,7 @@ def _cells(graph: Graph, n_nodes: int, rng: np.random.Generator) -> Array:
     return cells
 
 
-def _nearest(graph: Graph, centres: Array) -> tuple[Array, Array]:
+def _nearest(graph: NeighbourGraph, centres: Array) -> tuple[Array, Array]:
     anchors = _at(centres)
 
     def on_block(z: Array) -> tuple[Array, Array]:
@@ -141,7 +143,7 @@ def cell_means(points: Array, weights: Array, cells: Array, count: int) -> tuple
     return members.T @ points, masses
 
 
-def forms_of(graph: Graph, anchors: Anchors, backend: Backend) -> Forms:
+def forms_of(graph: NeighbourGraph, anchors: Anchors, backend: Backend) -> QuadraticForms:
     """The nodes run on the device, and the sparse products on the host."""
     shares, nodes = _in_blocks(graph, anchors, backend, backend.put(anchors))
     hidden = sparse_rows(shares, nodes, anchors.size)
@@ -149,12 +151,12 @@ def forms_of(graph: Graph, anchors: Anchors, backend: Backend) -> Forms:
     across = hidden.T.tocsr()
     spread, roughness = (across @ scaled).toarray(), (across @ (graph.edges @ hidden)).toarray()
     masses = spread.sum(axis=0)
-    return Forms(
+    return QuadraticForms(
         hidden, np.subtract(spread, roughness, out=roughness), spread, masses / masses.sum()
     )
 
 
-def penalty(forms: Forms, anchors: Anchors, alpha: float) -> Array:
+def penalty(forms: QuadraticForms, anchors: Anchors, alpha: float) -> Array:
     """The roughness, a ridge, and faint ties between all nodes.
 
     Where the graph falls into parts, the ties make a part go with the nearest others.
@@ -176,11 +178,11 @@ def penalty(forms: Forms, anchors: Anchors, alpha: float) -> Array:
 def _at(centres: Array) -> Anchors:
     norms = squared_norms(centres)
     steps = _TIE_BREAK * np.median(norms) * np.arange(len(norms))
-    return Anchors(np.ascontiguousarray(-2 * centres.T), norms + steps)
+    return Anchors(np.ascontiguousarray(-2 * centres.T), norms + steps, on_rows=True)
 
 
 def _in_blocks(
-    graph: Graph, anchors: Anchors, backend: Backend, function: Callable[[Array], Any]
+    graph: NeighbourGraph, anchors: Anchors, backend: Backend, function: Callable[[Array], Any]
 ) -> tuple[Array, Array]:
     """The two arrays that `function` gives for a block of rows, joined on the host."""
     rows, size = Rows.of(Block(graph.x), backend), anchors.size
@@ -188,3 +190,7 @@ def _in_blocks(
     parts = rows.map(lambda block: HOST.put(function(block.x)), work_per_row=work, width=4 * size)
     first, second = map(np.concatenate, zip(*parts, strict=True))
     return first, second
+
+
+# A former name, until the exports have moved.
+Blend = GraphMachine

@@ -8,9 +8,9 @@ import scipy.linalg
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import squared_norms
-from elmwood._methods.graphs.anchors import Anchors, Forms, cell_means, penalty
-from elmwood._methods.graphs.means import k_means, refined
+from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, cell_means, penalty
 from elmwood._methods.graphs.space import unit
+from elmwood._methods.k_means import k_means, k_means_from
 from elmwood._records import record
 
 
@@ -26,7 +26,7 @@ class Partition:
         return (squared_norms(self.centres) - 2 * points @ self.centres.T).argmin(axis=1)
 
 
-def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> Array:
+def smoothest(forms: QuadraticForms, anchors: Anchors, width: int, alpha: float) -> Array:
     """The β of least penalty whose outputs are centred and uncorrelated."""
     size, total = anchors.size, forms.hidden.shape[0]
     count = min(width, size - 1)
@@ -45,15 +45,15 @@ def smoothest(forms: Forms, anchors: Anchors, width: int, alpha: float) -> Array
 
 
 def partition(
-    forms: Forms, beta: Array, weights: Array, n_clusters: int, rng: np.random.Generator
+    forms: QuadraticForms, beta: Array, weights: Array, n_clusters: int, rng: np.random.Generator
 ) -> Partition:
     """By k-means, first on the means of the nodes' rows. The largest cluster comes first."""
     points, hidden = _directions(forms.hidden @ beta), forms.hidden
     shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
     cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
-    centres = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
-    (centres,), (masses,), _ = refined(points, weights, centres[None])
-    return Partition(centres[np.argsort(-masses, kind="stable")])
+    start = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
+    centres, members = k_means_from(points, weights, start.centres)
+    return Partition(centres[np.argsort(-members.sum(axis=1), kind="stable")])
 
 
 def _directions(embedded: Array) -> Array:

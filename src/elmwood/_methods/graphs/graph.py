@@ -19,7 +19,7 @@ _MARKED_CELLS = 2**21
 
 
 @dataclass(frozen=True)
-class Graph:
+class NeighbourGraph:
     """`x` holds distinct rows, `weights` what each counts for, and `edges` is symmetric.
 
     Both the weights and the degrees have a mean of 1.
@@ -30,7 +30,7 @@ class Graph:
     edges: Array
 
 
-def neighbour_graph(rows: Block, n_neighbors: int) -> Graph:
+def neighbour_graph(rows: Block, n_neighbors: int) -> NeighbourGraph:
     """Each row's edges fall off on its own scale, so sparse regions hold together too.
 
     A stray edge between two groups is weakened: its ends seldom choose each other, and share
@@ -40,7 +40,7 @@ def neighbour_graph(rows: Block, n_neighbors: int) -> Graph:
     size = x.shape[0]
     count = min(n_neighbors, size - 1)
     if not count:
-        return Graph(x, weights, sparse.csr_array(np.ones((1, 1))))
+        return NeighbourGraph(x, weights, sparse.csr_array(np.ones((1, 1))))
     squares, others = neighbours(x, count)
     reach = squares[:, -1:]
     strengths = np.exp(-_FALL * squares / np.where(reach > 0, reach, 1))
@@ -52,7 +52,7 @@ def neighbour_graph(rows: Block, n_neighbors: int) -> Graph:
     back = chosen.T.tocsr()
     edges = chosen + back + (chosen * back).sqrt() * (2 / _ONE_SIDED - 2)
     edges.data *= size / edges.data.sum()
-    return Graph(x, weights, edges)
+    return NeighbourGraph(x, weights, edges)
 
 
 def sparse_rows(values: Array, columns: Array, width: int) -> Array:

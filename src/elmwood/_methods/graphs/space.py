@@ -12,7 +12,7 @@ from scipy import sparse
 from elmwood._arrays.backend import HOST, Array, dense, namespace
 from elmwood._arrays.linalg import squared_norms
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._methods.hierarchy.codes import tamed
+from elmwood._methods.hierarchy.codes import without_outliers
 from elmwood._methods.hierarchy.subspace import principal_subspace
 from elmwood._records import record
 
@@ -27,9 +27,9 @@ _NEARLY_ALL = 0.6
 LEAST_SQUARE = 1e-30
 
 
-@record("counts")
+@record("tf_idf")
 @dataclass(frozen=True, eq=False)
-class Counts:
+class TfIdf:
     """As tf-idf: asinh((x - zero) × rate) × rarity in the chosen columns, brought to length 1."""
 
     columns: Array
@@ -47,13 +47,13 @@ class Counts:
         return sparse.csr_array((values, x.indices, x.indptr), shape=x.shape)
 
 
-@record("graph_space")
+@record("metric_space")
 @dataclass(frozen=True, eq=False)
-class Space:
+class MetricSpace:
     """x @ axes - origin, where there are `axes`. Rows of `counts` are compared by their angles."""
 
-    counts: Counts | None
-    axes: Array
+    counts: TfIdf | None
+    axes: Array | None
     origin: Array
 
     def __call__(self, x: Array) -> Array:
@@ -66,23 +66,25 @@ def unit(rows: Array) -> Array:
     return rows / (squared_norms(rows)[:, None] + LEAST_SQUARE) ** 0.5
 
 
-def learn_space(rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Generator) -> Space:
+def learn_space(
+    rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Generator
+) -> MetricSpace:
     """Wide rows are seen along their leading axes, less the variance that noise would have."""
     count, some = max(_LEAST_AXES, 2 * n_groups), rows.glimpse()
     if rows.n_inputs <= max(_WIDEST_PLAIN, count):
-        return Space(None, None, np.median(dense(some), axis=0))
+        return MetricSpace(None, None, np.median(dense(some), axis=0))
     most = max(_SAMPLE_CELLS * some.shape[0] // max(some.size, 1), _LEAST_SAMPLE)
-    sample = tamed(rows).sample(most, rng)
+    sample = without_outliers(rows).sample(most, rng)
     counts = _counts(sample.x) if may_reweigh else None
     x = sample.x if counts is None else counts(sample.x)
     count = min(count, *x.shape)
     found = principal_subspace(Rows.of(Block(x, None, sample.w), HOST), count, _ROUNDS, 1e-2, rng)
     variances = np.maximum(found.variances, 1e-300)
     axes = found.axes * np.sqrt(1 - 0.99 * variances[-1] / variances)
-    return Space(counts, axes, found.mean @ axes)
+    return MetricSpace(counts, axes, found.mean @ axes)
 
 
-def _counts(x: Array) -> Counts | None:
+def _counts(x: Array) -> TfIdf | None:
     """Scaling has moved the zeros of dense columns, which are then their medians."""
     n_rows, width = x.shape
     zeros = np.zeros(width)
@@ -99,9 +101,13 @@ def _counts(x: Array) -> Counts | None:
     if len(columns) <= _WIDEST_PLAIN or uses[is_rare].sum() < uses.sum() / 2:
         return None
     totals, squares = (np.bincount(x.indices, abs(x.data) ** power, width) for power in (1, 2))
-    is_mark = squares * uses <= 1.001 * totals**2
-    # Measurements beside the marks of categories' levels are a table, and rarity would erase them.
-    if is_mark[is_rare].all() and not is_mark[uses > _NEARLY_ALL * n_rows].all():
+    is_indicator = squares * uses <= 1.001 * totals**2
+    # Measurements beside the indicators of levels are a table, and rarity would erase them.
+    if is_indicator[is_rare].all() and not is_indicator[uses > _NEARLY_ALL * n_rows].all():
         return None
     uses, totals = uses[columns], totals[columns]
-    return Counts(columns, zeros[columns], 2 * uses / totals, np.log((n_rows + 1) / uses))
+    return TfIdf(columns, zeros[columns], 2 * uses / totals, np.log((n_rows + 1) / uses))
+
+
+# A former name, until the exports have moved.
+Space = MetricSpace

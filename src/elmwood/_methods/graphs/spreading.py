@@ -9,12 +9,12 @@ import scipy.linalg
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.linalg import solve_lower
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._methods.graphs.anchors import Anchors, Forms, penalty
-from elmwood._methods.graphs.space import Space
+from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, penalty
+from elmwood._methods.graphs.space import MetricSpace
 
 # In order of preference.
 _SMOOTHINGS = (1.0, 10.0, 0.1, 0.01)
-_MOST_UNSEEN = 2000
+_MOST_HELD_OUT = 2000
 # Scores smaller than this are not stretched, since they may be mere rounding.
 _ROUNDING = 1e-9
 # A mean within this many standard errors of zero is taken for chance.
@@ -22,12 +22,12 @@ _ERRORS = 3
 
 
 @dataclass(frozen=True)
-class Spread:
-    """`unseen` has labelled rows' scores, each as if its label had been left out."""
+class SpreadLabels:
+    """`held_out` has labelled rows' scores, each as if its label had been left out."""
 
     beta: Array
     smoothing: float
-    unseen: Block
+    held_out: Block
     errors: Array
 
 
@@ -35,13 +35,13 @@ class Spread:
 class _Modes:
     """A `basis` for β in which the penalty is the identity and HᵀH is diag(`energies`).
 
-    So every smoothing is one division. `pulls` is HᵀT in that basis. H and T are those of the
+    So every smoothing is one division. `cross` is HᵀT in that basis. H and T are those of the
     labelled rows, weighted and about their means, which are `mean` and `shares`.
     """
 
     basis: Array
     energies: Array
-    pulls: Array
+    cross: Array
     mean: Array
     shares: Array
     weight: float
@@ -49,40 +49,40 @@ class _Modes:
 
 def spread_labels(
     labelled: Rows,
-    space: Space,
+    space: MetricSpace,
     anchors: Anchors,
-    forms: Forms,
+    forms: QuadraticForms,
     smoothing: float | None,
     alpha: float,
     rng: np.random.Generator,
-) -> Spread:
+) -> SpreadLabels:
     """A `smoothing` of None is the first of a few that no other clearly beats.
 
     With few labels the outputs shrink, and the fitted intercept would give nearly every row the
     commonest label. So they are centred over all rows, as in Poisson learning, and a line fitted
     to the left-out scores undoes the shrinking.
     """
-    unseen = labelled.sample(_MOST_UNSEEN, rng)
-    hidden, weights = anchors.matrix(space(unseen.x)), unseen.weights()
+    held_out = labelled.sample(_MOST_HELD_OUT, rng)
+    hidden, weights = anchors.matrix(space(held_out.x)), held_out.weights()
     cost = penalty(forms, anchors, alpha)
-    if labelled.n_rows <= min(anchors.size, _MOST_UNSEEN):
-        modes = _modes_of_few(Block(hidden, unseen.t, weights), cost)
+    if labelled.n_rows <= min(anchors.size, _MOST_HELD_OUT):
+        modes = _modes_of_few(Block(hidden, held_out.t, weights), cost)
     else:
         modes = _modes_of_many(labelled, space, anchors, cost)
-    along, wanted = hidden @ modes.basis - modes.mean @ modes.basis, unseen.t - modes.shares
+    along, wanted = hidden @ modes.basis - modes.mean @ modes.basis, held_out.t - modes.shares
     offset = (modes.mean - forms.mean) @ modes.basis
     # Leaving a label out also moves the intercept away from it, which is no part of that.
     moved = (
         wanted * (weights / np.maximum(modes.weight - weights, _ROUNDING * modes.weight))[:, None]
     )
 
-    def solved(strength: float) -> Spread:
+    def solved(strength: float) -> SpreadLabels:
         gains = 1 / (modes.energies + strength * modes.weight / labelled.n_rows)
-        solution = gains[:, None] * modes.pulls
+        solution = gains[:, None] * modes.cross
         leverages = weights * (along**2 @ gains + 1 / modes.weight)
         residuals = (wanted - along @ solution) / np.maximum(1 - leverages, 1e-6)[:, None]
         centred = wanted - residuals + offset @ solution + moved
-        middle = _clear_mean(replace(unseen, x=centred))
+        middle = _clear_mean(replace(held_out, x=centred))
         found = centred - middle
         energy = weights @ (found * found).sum(1)
         is_flat = energy <= _ROUNDING**2 * weights.sum()
@@ -90,7 +90,9 @@ def spread_labels(
         beta = modes.basis @ (solution * stretch)
         errors = ((stretch * found - wanted) ** 2).sum(1) * weights
         beta += modes.shares - forms.mean @ beta - stretch * middle
-        return Spread(beta, strength, replace(unseen, x=modes.shares + stretch * found), errors)
+        return SpreadLabels(
+            beta, strength, replace(held_out, x=modes.shares + stretch * found), errors
+        )
 
     fits = [solved(strength) for strength in (_SMOOTHINGS if smoothing is None else [smoothing])]
     best = min(fits, key=lambda fit: fit.errors.sum())
@@ -108,11 +110,11 @@ def _modes_of_few(labelled: Block, cost: Array) -> _Modes:
     is_kept = energies > 1e-13 * max(energies[-1], weight / len(labelled))
     energies, turn = energies[is_kept], turn[:, is_kept]
     basis = solve_lower(factor, whitened @ (turn / np.sqrt(energies)), transposed=True)
-    pulls = (turn * np.sqrt(energies)).T @ (roots * (labelled.t - shares))
-    return _Modes(basis, energies, pulls, mean, shares, weight)
+    cross = (turn * np.sqrt(energies)).T @ (roots * (labelled.t - shares))
+    return _Modes(basis, energies, cross, mean, shares, weight)
 
 
-def _modes_of_many(labelled: Rows, space: Space, anchors: Anchors, cost: Array) -> _Modes:
+def _modes_of_many(labelled: Rows, space: MetricSpace, anchors: Anchors, cost: Array) -> _Modes:
     space, nodes = labelled.backend.put((space, anchors))
 
     def on_block(block: Block) -> list[Array]:
@@ -126,8 +128,8 @@ def _modes_of_many(labelled: Rows, space: Space, anchors: Anchors, cost: Array) 
     weight = cross.sum()
     mean, shares = cross.sum(axis=1) / weight, cross.sum(axis=0) / weight
     energies, basis = scipy.linalg.eigh(gram.toarray() - np.outer(weight * mean, mean), cost)
-    pulls = basis.T @ (cross - np.outer(weight * mean, shares))
-    return _Modes(basis, np.maximum(energies, 0), pulls, mean, shares, weight)
+    cross = basis.T @ (cross - np.outer(weight * mean, shares))
+    return _Modes(basis, np.maximum(energies, 0), cross, mean, shares, weight)
 
 
 def _clear_mean(scores: Block) -> Array:
@@ -135,9 +137,9 @@ def _clear_mean(scores: Block) -> Array:
     shares = scores.weights() / scores.weights().sum()
     members = scores.t * shares[:, None]
     centres = members.T @ scores.x / np.maximum(members.sum(axis=0), 1e-300)[:, None]
-    doubt = shares**2 @ ((scores.x - scores.t @ centres) ** 2).sum(axis=1)
+    variance = shares**2 @ ((scores.x - scores.t @ centres) ** 2).sum(axis=1)
     mean = shares @ scores.x
-    return mean * max(1 - _ERRORS**2 * doubt / (mean @ mean or 1), 0)
+    return mean * max(1 - _ERRORS**2 * variance / (mean @ mean or 1), 0)
 
 
 def _is_close(excess: Array) -> bool:

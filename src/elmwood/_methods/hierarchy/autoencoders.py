@@ -1,5 +1,6 @@
 """Codes with their decoder, of each kind: principal axes, non-negative parts, and nodes."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ from elmwood._data.blocks.rows import Rows
 from elmwood._methods.hierarchy.codes import (
     Coding,
     centred_nodes,
+    direct_nodes,
     learn_codes,
     learn_decoder,
-    links,
 )
-from elmwood._methods.hierarchy.nonnegative import Parts, learn_parts
+from elmwood._methods.hierarchy.nonnegative import NonNegativeCodes, learn_parts
+from elmwood._methods.hierarchy.restoring import Restorer
 from elmwood._methods.hierarchy.subspace import principal_subspace
+from elmwood._records import record
 
 _MOST_ROUNDS = 1000
 _AXES_TOLERANCE, _PARTS_TOLERANCE = 1e-6, 1e-4
@@ -23,14 +26,31 @@ _MOST_DECODER_NODES = 600
 _MOST_DECODER_WEIGHTS = 2**22
 
 
-class Autoencoder(NamedTuple):
-    codes: Layer | Parts
+@record("autoencoder")
+@dataclass(frozen=True, eq=False)
+class Autoencoder:
+    """`codes` is the basis and `decoder` its readout, and `restorer` undoes the encoding."""
+
+    codes: Layer | NonNegativeCodes
+    decoder: Machine
+    restorer: Restorer
+
+    def __call__(self, x: Array) -> Array:
+        return self.codes(x)
+
+    @property
+    def width(self) -> int:
+        return self.codes.size
+
+
+class AutoencoderFit(NamedTuple):
+    codes: Layer | NonNegativeCodes
     decoder: Machine
     n_rounds: int
     converged: bool
 
 
-class Limits(NamedTuple):
+class Stopping(NamedTuple):
     """None is the method's usual value."""
 
     most_rounds: int | None
@@ -49,32 +69,34 @@ def by_axes(
     rows: Rows,
     count: int,
     n_nodes: int,
-    limits: Limits,
+    stopping: Stopping,
     rng: np.random.Generator,
     scatter: tuple[Array, Array] | None,
-) -> Autoencoder:
+) -> AutoencoderFit:
     """PCA, whose axes are also the decoder unless that is to have nodes."""
-    found = principal_subspace(rows, count, *limits.filled(_AXES_TOLERANCE), rng, scatter)
+    found = principal_subspace(rows, count, *stopping.filled(_AXES_TOLERANCE), rng, scatter)
     codes = centred_nodes(found.axes, found.mean)
     decoder = (
         learn_decoder(rows, codes, n_nodes, rng) if n_nodes else _linear(found.axes.T, found.mean)
     )
-    return Autoencoder(codes, decoder, found.n_rounds, found.converged)
+    return AutoencoderFit(codes, decoder, found.n_rounds, found.converged)
 
 
-def by_parts(rows: Rows, count: int, limits: Limits, rng: np.random.Generator) -> Autoencoder:
+def by_parts(
+    rows: Rows, count: int, stopping: Stopping, rng: np.random.Generator
+) -> AutoencoderFit:
     """NMF, whose parts are also the decoder."""
-    codes, n_rounds, converged = learn_parts(rows, count, *limits.filled(_PARTS_TOLERANCE), rng)
-    return Autoencoder(codes, _linear(codes.parts, np.zeros(rows.n_inputs)), n_rounds, converged)
+    codes, n_rounds, converged = learn_parts(rows, count, *stopping.filled(_PARTS_TOLERANCE), rng)
+    return AutoencoderFit(codes, _linear(codes.parts, np.zeros(rows.n_inputs)), n_rounds, converged)
 
 
 def by_nodes(
     rows: Rows, count: int, n_nodes: int, coding: Coding, rng: np.random.Generator
-) -> Autoencoder:
+) -> AutoencoderFit:
     """An ELM's readout as the codes' weights. Its few rounds do not aim to converge."""
     codes, n_rounds = learn_codes(rows, count, coding, rng)
-    return Autoencoder(codes, learn_decoder(rows, codes, n_nodes, rng), n_rounds, True)
+    return AutoencoderFit(codes, learn_decoder(rows, codes, n_nodes, rng), n_rounds, True)
 
 
 def _linear(components: Array, mean: Array) -> Machine:
-    return Machine(Layer((links(len(components)),)), components, mean)
+    return Machine(Layer((direct_nodes(len(components)),)), components, mean)

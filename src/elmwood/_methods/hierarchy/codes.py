@@ -20,8 +20,8 @@ from elmwood._methods.hierarchy.subspace import mean_of, principal_subspace
 
 ALIGNING_ROUNDS = 5
 _SAMPLE = 2048
-# A value is wild if it is this many times the largest in nearly every row.
-_WILD = 10
+# A value is an outlier if it is this many times the largest in nearly every row.
+_OUTLYING = 10
 # With this many rows for each node, a decoder's error is within about 1% of that with all rows.
 _ROWS_A_NODE, _LEAST_DECODED = 100, 50_000
 # Nodes that seldom saturate lose little of their input.
@@ -39,7 +39,7 @@ class Coding:
     gain: float = 0.5
 
 
-def links(count: int) -> Link:
+def direct_nodes(count: int) -> Link:
     """Nodes that pass the features on unchanged."""
     ones = np.ones(count)
     return Link("linear", ones, 0 * ones, False, np.arange(count), -np.inf * ones, np.inf * ones)
@@ -51,20 +51,23 @@ def centred_nodes(weights: Array, mean: Array, node: str = "linear") -> Layer:
     return Layer((Projection(node, weights, biases, False),))
 
 
-def tamed(rows: Rows) -> Rows:
-    """The rows with wild values held in, since one would leave all other rows the same code."""
+def without_outliers(rows: Rows) -> Rows:
+    """The rows with outliers clipped, since one would leave all other rows the same code."""
     if sparse.issparse(rows.glimpse()):
         return rows
     sizes = abs(rows.sample(256, np.random.default_rng(0)).x).max(axis=1, initial=0)
     if not sizes.any():
         return rows
-    limit, source = _WILD * float(np.quantile(sizes[sizes > 0], 0.98, method="lower")), rows.source
+    limit, source = (
+        _OUTLYING * float(np.quantile(sizes[sizes > 0], 0.98, method="lower")),
+        rows.source,
+    )
 
-    def held_in(index: Index, dtype: str) -> Block:
+    def clipped(index: Index, dtype: str) -> Block:
         block = source(index, dtype)
         return replace(block, x=block.x.clip(-limit, limit))
 
-    return replace(rows, source=held_in)
+    return replace(rows, source=clipped)
 
 
 def learn_codes(
@@ -117,7 +120,7 @@ def explained(sample: Block, codes: Callable[[Array], Array], decoder: Machine) 
     return float(1 - error / spread) if spread > 0 else 1.0
 
 
-def _bumps(codes: Array, most: int, rng: np.random.Generator) -> list[Group]:
+def _radial_nodes(codes: Array, most: int, rng: np.random.Generator) -> list[Group]:
     """Nodes that fade away from the rows, where projections would swing wildly.
 
     A row's own code would decode to that row, so each is centred on the mean of several.
@@ -134,11 +137,11 @@ def _bumps(codes: Array, most: int, rng: np.random.Generator) -> list[Group]:
 def learn_decoder(rows: Rows, codes: Layer, n_nodes: int, rng: np.random.Generator) -> Machine:
     """An ELM from the codes back to the inputs, with the codes among its nodes."""
     require_room(codes.size + n_nodes, rows.n_inputs, "Lower decoder_nodes or n_components.")
-    groups: list[Group] = [links(codes.size)]
+    groups: list[Group] = [direct_nodes(codes.size)]
     if n_nodes:
         most = max(_ROWS_A_NODE * (codes.size + n_nodes), _LEAST_DECODED)
         if rows.n_rows > most:
             rows = rows.subset(np.sort(rows.shuffled(most, rng)))
-        groups += _bumps(codes(rows.sample(max(_SAMPLE, 8 * n_nodes), rng).x), n_nodes, rng)
+        groups += _radial_nodes(codes(rows.sample(max(_SAMPLE, 8 * n_nodes), rng).x), n_nodes, rng)
     products = products_of(rows, Layer(tuple(groups), codes), mean_of(rows))
     return HOST.put(Machine(Layer(tuple(groups)), *products.ridge()))

@@ -23,9 +23,9 @@ _MOST_PLACES = 32
 _WIDEST_FIELD = 16
 
 
-@record("fields")
+@record("receptive_fields")
 @dataclass(frozen=True, eq=False)
-class Fields:
+class ReceptiveFields:
     """√(mean of |a·patch + b| around each cell), for each filter (a, b).
 
     `pixels[i, j]` lists the inputs in the patch at place (i, j). `down` and `across` give each
@@ -38,7 +38,7 @@ class Fields:
     biases: Array
     down: Array
     across: Array
-    on_rows: bool = True
+    on_rows: bool
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,7 +73,7 @@ class Fields:
 
 
 @dataclass(frozen=True)
-class Design:
+class FieldDesign:
     """`field` is the side of the first layer's patches, and `cells` of the last one's grid."""
 
     shape: tuple[int, ...]
@@ -82,7 +82,7 @@ class Design:
     cells: int
 
 
-def draw_fields(rows: Rows, design: Design, rng: np.random.Generator) -> Layer:
+def draw_fields(rows: Rows, design: FieldDesign, rng: np.random.Generator) -> Layer:
     """Layers of fields, each on the one before. Those before the last halve the grid."""
     require_memory(
         20.0 * min(rows.n_rows, _IMAGES_AT_ONCE) * rows.n_inputs,
@@ -111,7 +111,9 @@ def draw_fields(rows: Rows, design: Design, rng: np.random.Generator) -> Layer:
             "Lower layer_sizes or field_size.",
         )
         pixels = _pixels(places[0], places[1], shape)
-        fields = Fields(pixels, *_filters(images, pixels, count, rng), down, across, False)
+        fields = ReceptiveFields(
+            pixels, *_filters(images, pixels, count, rng), down, across, on_rows=False
+        )
         # Values that float32 can hold give the same filters in either precision.
         fields = Backend(dtype="float32").put(fields)
         layer, shape, field = Layer((fields,), layer), fields.shape, 3
@@ -166,3 +168,7 @@ def _filters(
     # Folded at the mean, a filter could not tell a bright mark from a dark one.
     spreads = np.sqrt(np.abs(variances) @ (axes.T @ weights) ** 2)
     return weights, spreads * rng.uniform(-1, 1, count) - mean @ weights
+
+
+# A former name, until the exports have moved.
+Fields = ReceptiveFields

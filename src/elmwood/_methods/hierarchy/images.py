@@ -62,7 +62,7 @@ def square_shape(table: Table, counted: Array | None) -> tuple[int, ...] | None:
 
 
 def pixel_encoder(table: Table, shape: tuple[int, ...], counted: Array | None) -> Encoder:
-    """Every column stays in its place, and a gap takes the mean brightness."""
+    """Every column stays in its place, and a missing value takes the mean brightness."""
     if math.prod(shape) != table.n_columns:
         raise ValueError(
             f"image_shape {shape} has {math.prod(shape):,} values, but X has "

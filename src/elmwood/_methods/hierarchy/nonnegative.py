@@ -21,9 +21,9 @@ _COMPILED_FROM = 600
 _WORST = 1e4
 
 
-@record("parts")
+@record("non_negative_codes")
 @dataclass(frozen=True, eq=False)
-class Parts:
+class NonNegativeCodes:
     """A row's code is the mix of the rows of `parts`, with no negative share, nearest to it."""
 
     parts: Array
@@ -49,7 +49,7 @@ class Parts:
 
 def learn_parts(
     rows: Rows, count: int, most_rounds: int, tol: float, rng: np.random.Generator
-) -> tuple[Parts, int, bool]:
+) -> tuple[NonNegativeCodes, int, bool]:
     """The parts, the rounds taken, and whether the error levelled out.
 
     Each round solves for the codes and then the parts, a component at a time. Both run on ahead
@@ -80,7 +80,7 @@ def learn_parts(
     parts, energies = HOST.put((parts, squared_norms(codes) * squared_norms(parts)))
     lengths = np.linalg.norm(parts, axis=1, keepdims=True)
     parts = (parts / np.where(lengths > 0, lengths, 1))[np.argsort(-energies)]
-    return Parts(parts), len(errors) - 1, converged
+    return NonNegativeCodes(parts), len(errors) - 1, converged
 
 
 def _scaled_rows(rows: Rows, count: int) -> Array:

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="arg-type"
-"""Short cuts for arrays of floats with no gaps, on which encoding would cost more than coding.
+"""Short cuts for complete arrays of floats, on which encoding would cost more than coding.
 
 Their encoding is affine, so it can be applied to the few weights instead of the many rows.
 """
@@ -15,7 +15,7 @@ from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._methods.hierarchy.subspace import has_small_scatter, scatter_of
 
-# The encoder holds larger values in, so they take the usual way.
+# The encoder clips larger values, so they take the usual way.
 _LARGEST_SQUARE = 1e20
 _FOLDED_FROM = 2**14
 

@@ -25,7 +25,7 @@ RIDGE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Products:
+class CrossProducts:
     """HᵀH, HᵀX and ‖X‖², weighted and about the means."""
 
     gram: Array
@@ -73,7 +73,7 @@ def require_room(n_nodes: int, n_inputs: int, remedy: str) -> None:
     require_memory(48.0 * n_nodes * (n_nodes + n_inputs), what, remedy)
 
 
-def products_of(rows: Rows, layer: Layer, mean: Array) -> Products:
+def products_of(rows: Rows, layer: Layer, mean: Array) -> CrossProducts:
     """`mean` is that of the inputs."""
     layer = rows.backend.put(layer)
     some = rows.backend.put(rows.glimpse())
@@ -93,4 +93,6 @@ def products_of(rows: Rows, layer: Layer, mean: Array) -> Products:
         cross -= level[:, None] * mean
         total -= weight * float(mean @ mean)
     rounding = float(np.finfo(rows.backend.dtype).eps)
-    return Products(gram, cross, total, double(shift) + level / weight, mean, rows.n_rows, rounding)
+    return CrossProducts(
+        gram, cross, total, double(shift) + level / weight, mean, rows.n_rows, rounding
+    )

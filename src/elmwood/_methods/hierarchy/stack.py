@@ -12,7 +12,7 @@ from elmwood._arrays.backend import HOST, Array, Backend, empty_columns
 from elmwood._basis.draw import draw_layer
 from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block, Index, Rows
-from elmwood._methods.hierarchy.codes import Coding, learn_codes, links, tamed
+from elmwood._methods.hierarchy.codes import Coding, direct_nodes, learn_codes, without_outliers
 from elmwood._methods.hierarchy.subnetworks import grow_subnetworks
 from elmwood._records import record
 from elmwood._solvers.growth.policy import Plan, grow
@@ -26,9 +26,9 @@ _MOST_SUBNETWORKS = 300
 _WIDEST_LINKED = 2048
 
 
-@record("beside")
+@record("skip_connection")
 @dataclass(frozen=True, eq=False)
-class Beside:
+class SkipConnection:
     """The inputs, and then their codes. Sparse rows stay sparse."""
 
     codes: Layer
@@ -49,12 +49,12 @@ class Beside:
 
 @dataclass(frozen=True)
 class Member:
-    """`unseen(most)` gives scores for training rows that the readout did not learn from."""
+    """`held_out(most)` gives scores for training rows that the readout did not learn from."""
 
     machine: Machine
     alpha: float
     dtype: str
-    unseen: Callable[[int], Block]
+    held_out: Callable[[int], Block]
     are_logits: bool = False
 
 
@@ -64,15 +64,15 @@ class Solver:
     any_precision: bool
     rng: np.random.Generator
 
-    def __call__(self, rows: Rows, layer: Layer, unseen: Block | None = None) -> Member:
-        """Nodes that were chosen on the rows bring their own held-out scores, `unseen`."""
+    def __call__(self, rows: Rows, layer: Layer, held_out: Block | None = None) -> Member:
+        """Nodes that were chosen on the rows bring their own held-out scores, `held_out`."""
         solution = fit_ridge(rows, layer, self.ridge, any_precision=self.any_precision)
         machine = HOST.put(Machine(layer, solution.beta, solution.intercept))
         return Member(
             machine,
             solution.alpha,
             solution.dtype,
-            lambda most: unseen or solution.left_out(most, self.rng),
+            lambda most: held_out or solution.left_out(most, self.rng),
         )
 
 
@@ -91,28 +91,30 @@ class Stack:
         if size and not self.subnetwork_size:
             require_room(rows.n_rows, size, rows.n_outputs, rows.backend.device)
         is_narrow = not sparse.issparse(rows.glimpse()) and rows.n_inputs <= _WIDEST_LINKED
-        front: Layer | Beside | None = self._autoencoders(rows, rng)
+        front: Layer | SkipConnection | None = self._autoencoders(rows, rng)
         if isinstance(front, Layer) and self.has_links and (is_narrow or not self.subnetwork_size):
-            front = Beside(front, rows.n_inputs)
+            front = SkipConnection(front, rows.n_inputs)
         coded = rows if front is None else _through(rows, front)
         if self.subnetwork_size and rows.n_inputs and rows.n_rows >= 8:
             most, has_classes = size or _MOST_SUBNETWORKS, self.plan.task == "classes"
-            top, unseen = grow_subnetworks(
-                coded, most, self.subnetwork_size, node, has_classes, rng
+            top, held_out = grow_subnetworks(
+                coded, most, self.subnetwork_size, node, rng, has_classes=has_classes
             )
-            return solve(rows, Layer((top,), front), unseen)
+            return solve(rows, Layer((top,), front), held_out)
         if size is None and (grown := grow(coded, self.plan, rng)):
             machine = replace(grown.machine, layer=Layer((grown.machine.layer,), front))
             if solve.ridge.alpha is not None:
                 return solve(rows, machine.layer, grown.unseen)
             # Small models are cheap in float64, where a row's result does not depend on its batch.
             is_single = solve.any_precision and rows.n_rows >= 2000
-            dtype, unseen = "float32" if is_single else rows.backend.dtype, grown.unseen
-            return Member(machine, grown.alpha, dtype, lambda _: unseen, grown.report.loss == "log")
+            dtype, held_out = "float32" if is_single else rows.backend.dtype, grown.unseen
+            return Member(
+                machine, grown.alpha, dtype, lambda _: held_out, grown.report.loss == "log"
+            )
         size = size or min(1000, 2 * rows.n_rows)
         top = draw_layer(coded, size, self.plan.nodes or "relu", "auto", 1.0, rng)
         is_linked = self.has_links and is_narrow and coded.n_inputs
-        direct = (links(coded.n_inputs),) if is_linked else ()
+        direct = (direct_nodes(coded.n_inputs),) if is_linked else ()
         return solve(rows, Layer((*top.groups, *direct), front))
 
     def _autoencoders(self, rows: Rows, rng: np.random.Generator) -> Layer | None:
@@ -120,7 +122,7 @@ class Stack:
         if len(self.sizes) == 1 or not rows.n_inputs:
             return None
         most = int(np.clip(_CODING_CELLS // rows.n_inputs, 4096, _CODING_ROWS))
-        sample = tamed(rows).sample(most, rng)
+        sample = without_outliers(rows).sample(most, rng)
         x, stack = sample.x, None
         for size in self.sizes[:-1]:
             x = x if stack is None else Layer(stack.groups)(x)
@@ -145,12 +147,12 @@ def levels_of(layer: Layer) -> list[list[Any]]:
     """The groups of nodes at each depth of one hierarchy, from the inputs up."""
     levels = [layer.leaves]
     while layer.warp is not None:
-        layer = layer.warp.codes if isinstance(layer.warp, Beside) else layer.warp
+        layer = layer.warp.codes if isinstance(layer.warp, SkipConnection) else layer.warp
         levels.append(layer.leaves)
     return levels[::-1]
 
 
-def _through(rows: Rows, layer: Layer | Beside) -> Rows:
+def _through(rows: Rows, layer: Layer | SkipConnection) -> Rows:
     """The rows with the layer's outputs as their inputs, made on the host."""
     layers = {dtype: Backend(dtype=dtype).put(layer) for dtype in ("float32", "float64")}
 
@@ -159,3 +161,7 @@ def _through(rows: Rows, layer: Layer | Beside) -> Rows:
         return Block(layers[dtype](block.x), block.t, block.w)
 
     return replace(rows, source=source, n_inputs=layer.size)
+
+
+# A former name, until the exports have moved.
+Beside = SkipConnection

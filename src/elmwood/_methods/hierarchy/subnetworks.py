@@ -11,14 +11,17 @@ from elmwood._basis.draw import Source
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.warp import Columns
 from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.blocks.samples import draw_sample
+from elmwood._data.blocks.splits import hold_out
 from elmwood._records import record
-from elmwood._solvers.growth.sample import held_out, working_rows
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
 from elmwood._solvers.ridge.solution import Ridge
 
 _MOST_ROWS = 16384
 _MOST_CELLS = 2**25
 _DRAWING_ROWS = 512
+_ROWS_OF_A_RARE_CLASS = 500
+_HELD_OUT_ONE_IN = 8
 _PATIENCE = 30
 
 
@@ -48,26 +51,26 @@ class Subnetworks:
 
 
 def grow_subnetworks(
-    rows: Rows, most: int, size: int, node: str, has_classes: bool, rng: np.random.Generator
+    rows: Rows, most: int, size: int, node: str, rng: np.random.Generator, *, has_classes: bool
 ) -> tuple[Layer, Block]:
     """As many subnetworks as help on held-out rows, up to `most`, and their scores for those."""
     most_rows = int(np.clip(_MOST_CELLS // rows.n_inputs, 2048, _MOST_ROWS))
-    sample = HOST.put(working_rows(rows, most_rows, has_classes, rng)[0])
+    least_per_class = min(_ROWS_OF_A_RARE_CLASS, most_rows // (2 * rows.n_outputs)) * has_classes
+    sample, _ = draw_sample(rows, most_rows, rng, least_per_class=least_per_class)
     require_room(len(sample), size, rows.n_outputs)
     most = min(most, len(sample))
     require_memory(8.0 * most * len(sample), f"{most:,} subnetworks", "Lower layer_sizes.")
-    (held,) = held_out(sample, 1, has_classes, rng)
-    shares = sample.w.copy()
-    shares[held] = 0
-    kept, shares = np.flatnonzero(shares), shares / shares.sum()
-    residuals, training = sample.t - shares @ sample.t, sample[kept]
+    kept, held = hold_out(sample, _HELD_OUT_ONE_IN, rng, has_classes=has_classes)
+    weights, shares = sample.weights() / sample.weights().mean(), np.zeros(len(sample))
+    shares[kept] = weights[kept] / weights[kept].sum()
+    residuals, training = sample.t - shares @ sample.t, sample.x[kept]
     basis = np.empty((most + 1, len(sample)))
     basis[0] = 1
     machines, least, best, scores = [], np.inf, 0, sample.t[held]
     with serial_blas():
         for count in range(1, most + 1):
             machines.append(
-                _fitted(Block(training.x, residuals[kept], training.w), size, node, rng)
+                _fitted(Block(training, residuals[kept], weights[kept]), size, node, rng)
             )
             outputs = machines[-1](sample.x)[:, 0]
             outputs -= basis[:count] @ (shares * outputs) @ basis[:count]
@@ -75,13 +78,14 @@ def grow_subnetworks(
             basis[count] = outputs / length if length > 1e-9 else 0
             residuals -= basis[count, :, None] * ((shares * basis[count]) @ residuals)
             rows.progress("Adding subnetworks", count - 1, most)
-            if (error := sample.w[held] @ np.square(residuals[held]).sum(axis=1)) < least:
+            if (error := weights[held] @ np.square(residuals[held]).sum(axis=1)) < least:
                 least, best, scores = error, count, sample.t[held] - residuals[held]
             elif count >= best + _PATIENCE:
                 break
     rows.progress("Adding subnetworks", most, most)
-    unseen = Block(scores, sample.t[held], sample.w[held])
-    return Layer((Subnetworks(tuple(machines[:best])),)), unseen
+    return Layer((Subnetworks(tuple(machines[:best])),)), Block(
+        scores, sample.t[held], weights[held]
+    )
 
 
 def _fitted(block: Block, size: int, node: str, rng: np.random.Generator) -> Machine:

@@ -132,7 +132,7 @@ def _orthonormal(columns: Array) -> Array:
 
 
 def scatter_of(rows: Rows) -> tuple[Array, Array]:
-    """The sum of the rows' outer products about their mean, and that mean. Gaps make it NaN."""
+    """The sum of the rows' outer products about their mean, and that mean. NaN carries through."""
     with np.errstate(all="ignore"):
         some = dense(rows.glimpse())
         middle = some.mean(axis=0)

@@ -1,4 +1,4 @@
-"""The hidden nodes' functions, each with its slope in terms of its own output."""
+"""The hidden nodes' functions, each with its derivative in terms of its own output."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -16,8 +16,8 @@ _COMPILED_FROM = 2**18
 
 
 class Activation(NamedTuple):
-    """`apply(z)` works in place. `chain(errors, h)` multiplies `errors` by the slope, and may
-    overwrite the outputs `h`. Random weights have the deviation `gain` / √inputs."""
+    """`apply(z)` works in place. `chain(errors, h)` multiplies `errors` by the derivative, and
+    may overwrite the outputs `h`. Random weights have the deviation `gain` / √inputs."""
 
     apply: Callable[[Array], None]
     chain: Callable[[Array, Array], None]

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, empty_columns
+from elmwood._arrays.backend import HOST, Array, empty_columns, is_sparse
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.network.scales import Scales
 from elmwood._records import record
 
 
-@record("network_features")
+@record("network_inputs")
 @dataclass(frozen=True, eq=False)
-class Features:
+class NetworkInputs:
     """The encoded inputs on their `scales`, or the `warp` and `fixed` nodes of a refined ELM.
 
     The column of ones puts the first layer's biases inside its matrix product.
@@ -34,9 +34,10 @@ class Features:
         if self.warp is not None:
             x = self.warp(x)
         n_rows, n_inputs = x.shape
-        if sparse.issparse(x):
+        if is_sparse(x):
             fixed = [] if self.fixed is None else [self.fixed(x)]
-            return sparse.hstack([x, np.ones((n_rows, 1), x.dtype), *fixed], "csr")
+            joined: Array = sparse.hstack([x, np.ones((n_rows, 1), x.dtype), *fixed], "csr")
+            return joined
         n_inputs += 0 if self.scales is None else len(self.scales.repeated)
         extended = empty_columns(n_rows, n_inputs + 1 + self.n_fixed, x)
         if self.scales is None:

@@ -10,13 +10,14 @@ from elmwood._arrays.backend import HOST, Array
 from elmwood._basis.dense import Projection
 from elmwood._basis.layer import Layer, Machine
 from elmwood._methods.network.activations import ACTIVATIONS
-from elmwood._methods.network.features import Features
+from elmwood._methods.network.features import NetworkInputs
 from elmwood._methods.network.layers import Network, random_network, require_room
+from elmwood._methods.network.machine import NetworkMachine
 
 
-def unfolded(
+def network_from(
     machine: Machine, x: Array, sizes: Sequence[int], activation: str, rng: np.random.Generator
-) -> tuple[Features, Network]:
+) -> NetworkMachine:
     """The ELM's most numerous trainable type becomes the hidden layer, and other nodes stay fixed.
 
     If it has none, new layers of these `sizes` are drawn for the encoded rows `x`. Their
@@ -29,7 +30,7 @@ def unfolded(
     kind = max(counts, key=counts.__getitem__, default=None)
     trained = tuple(group for group, own in zip(layer.groups, kinds, strict=True) if own == kind)
     fixed = tuple(group for group, own in zip(layer.groups, kinds, strict=True) if own != kind)
-    x = HOST.put(Features(layer.warp))(x)
+    x = HOST.put(NetworkInputs(layer.warp))(x)
     if kind is None:
         network = random_network(x, sizes, len(beta), activation, rng)
         network.layers[-1][...] = 0
@@ -39,8 +40,8 @@ def unfolded(
         last = np.column_stack([beta[:, by_node == kind], np.zeros(len(beta))])
         network = Network((first, last), beta, kind)
     network.layers[-1][:, -1] = machine.intercept
-    features = Features(layer.warp, Layer(fixed) if fixed else None)
-    return features, replace(network, direct=beta[:, by_node != kind])
+    inputs = NetworkInputs(layer.warp, Layer(fixed) if fixed else None)
+    return NetworkMachine(inputs, replace(network, direct=beta[:, by_node != kind]))
 
 
 def _trainable_kind(group: object) -> str:

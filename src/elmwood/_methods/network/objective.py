@@ -1,6 +1,7 @@
 """The network's loss and its exact gradient, summed over blocks of rows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple
 
@@ -8,26 +9,46 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, namespace, to_host
 from elmwood._arrays.linalg import product
+from elmwood._calibration.probabilities import Calibration
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.network.activations import ACTIVATIONS
 from elmwood._methods.network.layers import Network
-from elmwood._methods.network.losses import Loss
 from elmwood._solvers.descent import Vector
+from elmwood._solvers.losses import Loss
+
+
+@dataclass(frozen=True)
+class CalibratedLoss:
+    """A loss of the logits that a refined ELM's `calibration` makes of the scores."""
+
+    loss: Loss
+    calibration: Calibration
+
+    def backward(self, scores: Array, targets: Array) -> Array:
+        logits, derivatives = self.calibration.logits(scores)
+        losses = self.loss.backward(logits, targets)
+        namespace(scores).multiply(logits, derivatives, out=scores)
+        return losses
 
 
 class _Workspace(NamedTuple):
-    """One thread's memory. `sums` is [gradient, loss, weight], and `slopes` views its gradient."""
+    """One thread's memory. `sums` is [gradient, loss, weight], and `gradient` views its start."""
 
     scratch: Array
     sums: Array
-    slopes: Network
+    gradient: Network
 
 
-class Objective:
+class NetworkObjective:
     """The mean loss of `rows`, plus decay/2 × ‖w - anchor‖², for networks like `shape`."""
 
     def __init__(
-        self, rows: Rows, shape: Network, loss: Loss, decay: float, anchor: Vector | float = 0.0
+        self,
+        rows: Rows,
+        shape: Network,
+        loss: Loss | CalibratedLoss,
+        decay: float,
+        anchor: Vector | float = 0.0,
     ) -> None:
         self._rows, self._loss, self._decay, self._anchor = rows, loss, decay, anchor
         self._weights = rows.backend.put(np.zeros(shape.n_weights))
@@ -77,24 +98,24 @@ class Objective:
 
     def _propagate(self, block: Block, space: _Workspace) -> None:
         """Write one block's sums, by back-propagation."""
-        network, slopes, n_rows = self._network, space.slopes, len(block)
+        network, gradient, n_rows = self._network, space.gradient, len(block)
         xp = namespace(space.sums)
         scratch, spare = space.scratch[: 2 * self._height * n_rows].reshape(2, -1, n_rows)
         read, errors = network.forward(block.x, scratch)
-        losses = self._loss(errors, block.t.T)
+        losses = self._loss.backward(errors, block.t.T)
         if block.w is not None:
             losses *= block.w
             errors *= block.w
         space.sums[-2], space.sums[-1] = losses.sum(), n_rows if block.w is None else block.w.sum()
 
         if network.direct.shape[1]:
-            product(errors, block.x[:, read[0].shape[0] :], slopes.direct)
+            product(errors, block.x[:, read[0].shape[0] :], gradient.direct)
         for depth in range(len(read) - 1, 0, -1):
-            product(errors, read[depth].T, slopes.layers[depth])
+            product(errors, read[depth].T, gradient.layers[depth])
             weights = network.layers[depth][:, :-1].T
             earlier, spare = spare[: len(weights)], spare[len(weights) :]
             # NumPy's matrix product is ten times slower than this for a single column.
             (xp.multiply if len(errors) == 1 else xp.matmul)(weights, errors, out=earlier)
             ACTIVATIONS[network.activation].chain(earlier, read[depth][:-1])
             errors = earlier
-        product(errors, read[0].T, slopes.layers[0])
+        product(errors, read[0].T, gradient.layers[0])

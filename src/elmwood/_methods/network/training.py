@@ -8,9 +8,9 @@ from elmwood._arrays.backend import HOST, Array, to_host
 from elmwood._calibration.shrinkage import EXTREMES, shrinkage
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.network.layers import Network
-from elmwood._methods.network.losses import Loss, squared_error
-from elmwood._methods.network.objective import Objective
+from elmwood._methods.network.objective import CalibratedLoss, NetworkObjective
 from elmwood._solvers.descent import Callback, Result, Vector, minimize
+from elmwood._solvers.losses import Loss, SquaredLoss
 
 _FIRST_SAMPLE, _GROWTH, _SAMPLE_ITERATIONS = 1500, 4, 30
 _ROUND_ITERATIONS = 12
@@ -34,7 +34,7 @@ _REFINING_ITERATIONS = 25
 
 
 @dataclass(frozen=True)
-class Training:
+class NetworkTraining:
     """Minimises (Σ row losses + alpha/2 ‖w - anchor‖²) / n over rows whose mean weight is 1.
 
     To choose alpha, twin networks train on two samples, and each is judged on the other's.
@@ -42,7 +42,7 @@ class Training:
 
     rows: Rows
     start: Network
-    loss: Loss
+    loss: Loss | CalibratedLoss
     solver: str
     max_iter: int
     tol: float
@@ -59,7 +59,7 @@ class Training:
             samples = self._two_samples(order, size)
             twins, alpha = self._alpha_by_evidence(samples)
             w, size = twins[0], size * _GROWTH
-            if samples and self.loss is squared_error:
+            if samples and isinstance(self.loss, SquaredLoss):
                 # Twins say little of a network that has many times their rows.
                 is_short = len(order) == self.rows.n_rows
                 slopes = self._shrinkage(samples, twins) if is_short else np.ones(1)
@@ -67,9 +67,9 @@ class Training:
             w = self._descend(self._sample(order[:size]), w, alpha, _SAMPLE_ITERATIONS).x
             size *= _GROWTH
         result = self._on_all_rows(w, alpha)
-        return result if slopes is None else replace(
-            result, x=self._shrunk(result.x, slopes)
-        ), alpha
+        if slopes is not None:
+            result = replace(result, x=self._shrunk(result.x, slopes))
+        return result, alpha
 
     def refined(self, alpha: float | None, rng: np.random.Generator) -> tuple[Result, float]:
         """The same from a trained start, which steps on a sample would only spoil."""
@@ -118,8 +118,8 @@ class Training:
         """The twins' weights, and the alpha at which they meet MacKay's condition.
 
         That is alpha ‖w‖² = the number of weights that the data determine, which is also about
-        n × the gap between unseen and seen rows' losses. Every row is seen by one twin and
-        unseen by the other, so its own difficulty cancels from the gap.
+        n × the generalisation gap. Every row is trained on by one twin and held out from the
+        other, so its own difficulty cancels from the gap.
         """
         most = (self.rows.n_rows / _FEW_ROWS) ** 3
         twins, alpha = [self.start.vector()] * 2, min(_FIRST_ALPHA, most)
@@ -140,24 +140,24 @@ class Training:
         return twins, alpha
 
     def _alpha_by_validation(self, samples: list[Rows]) -> float:
-        """The weakest alpha at which the twins' unseen loss is about as good as at any.
+        """The weakest alpha at which the twins' held-out loss is about as good as at any.
 
         The start has learnt from both samples, which flatters the twins that stay near it.
         """
         if not samples:
             return _FIRST_ALPHA
 
-        def unseen_loss(twins: list[Vector]) -> float:
+        def held_out_loss(twins: list[Vector]) -> float:
             pairs = zip(samples, reversed(twins), strict=True)
             return float(np.mean([self._objective(rows, 0.0)(w)[0] for rows, w in pairs]))
 
         twins = [self.start.vector()] * 2
-        loss = least = first = unseen_loss(twins)
+        loss = least = first = held_out_loss(twins)
         chosen = first * _REFINING_ALPHAS[0]
         for alpha in first * _REFINING_ALPHAS:
             for _ in range(_MOST_ROUNDS):
                 twins = self._round(samples, twins, alpha, _REFINING_ITERATIONS)
-                before, loss = loss, unseen_loss(twins)
+                before, loss = loss, held_out_loss(twins)
                 if loss > _STILL_LEARNING * before:
                     break
             if loss <= least + min(_SLACK_SHARE * least, _MOST_SLACK):
@@ -172,15 +172,19 @@ class Training:
         pairs = zip(samples, twins, strict=True)
         return [self._descend(rows, w, alpha, most).x for rows, w in pairs]
 
-    def _gaps(self, rows: Rows, unseen_by: Vector, seen_by: Vector) -> Array:
-        """Each row's loss when unseen less its loss when seen, and beneath them the weights."""
-        networks = [self.start.with_vector(rows.backend.put(w)) for w in (unseen_by, seen_by)]
+    def _gaps(self, rows: Rows, other: Vector, own: Vector) -> Array:
+        """Each row's held-out loss less its training loss, and beneath them the weights."""
+        networks = [self.start.with_vector(rows.backend.put(w)) for w in (other, own)]
 
         def on_block(block: Block) -> Array:
-            unseen, seen = (self.loss(net.scores(block.x).T, block.t.T) for net in networks)
-            return np.array([to_host(unseen - seen), to_host(block.weights())], dtype=np.float64)
+            held_out, trained = (
+                self.loss.backward(net.scores(block.x).T, block.t.T) for net in networks
+            )
+            return np.array(
+                [to_host(held_out - trained), to_host(block.weights())], dtype=np.float64
+            )
 
-        parts = rows.map(on_block, work_per_row=len(seen_by), width=self.start.scratch_rows)
+        parts = rows.map(on_block, work_per_row=len(own), width=self.start.scratch_rows)
         return np.concatenate(parts, axis=1)
 
     def _two_samples(self, order: Array, most: int) -> list[Rows]:
@@ -188,7 +192,7 @@ class Training:
         size = min(most, len(order) // 2) if self.max_iter else 0
         if not size:
             return []
-        if self.loss is squared_error and len(order) == self.rows.n_rows:
+        if isinstance(self.loss, SquaredLoss) and len(order) == self.rows.n_rows:
             # The most extreme targets come first, so that both twins know of them.
             parts = self.rows.map(lambda block: to_host(abs(block.t).sum(axis=1)), work_per_row=32)
             extremes = np.argsort(-np.concatenate(parts), kind="stable")[: 2 * EXTREMES]
@@ -198,8 +202,8 @@ class Training:
     def _sample(self, chosen: Array) -> Rows:
         return self.rows.subset(np.sort(chosen)).cached()
 
-    def _objective(self, rows: Rows, alpha: float) -> Objective:
-        return Objective(rows, self.start, self.loss, alpha / rows.n_rows, self.anchor)
+    def _objective(self, rows: Rows, alpha: float) -> NetworkObjective:
+        return NetworkObjective(rows, self.start, self.loss, alpha / rows.n_rows, self.anchor)
 
     def _descend(
         self, rows: Rows, w: Vector, alpha: float, most: int, callback: Callback | None = None
@@ -211,6 +215,6 @@ class Training:
 
 
 def _robust_mean(values: Array, weights: Array) -> float:
-    """The largest few are pulled in, since one wild row would call for a flat model."""
+    """The largest few are clipped, since one outlier would call for a flat model."""
     cap = np.quantile(values, 0.9975, method="lower")
     return float(np.average(np.minimum(values, cap), weights=weights))

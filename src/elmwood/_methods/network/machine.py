@@ -1,5 +1,4 @@
-# mypy: disable-error-code="no-any-return"
-"""A network's last guard: near the targets inside the training ranges, at most linear outside."""
+"""A fitted network: its inputs, its layers, and bounds on a regressor's outputs."""
 
 from dataclasses import dataclass, replace
 
@@ -9,13 +8,18 @@ from elmwood._arrays.backend import HOST, Array, dense, namespace
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import MARGIN, range_of
+from elmwood._methods.network.features import NetworkInputs
+from elmwood._methods.network.layers import Network
 from elmwood._records import record
 
 
-@record("guard")
+@record("output_bounds")
 @dataclass(frozen=True, eq=False)
-class Guard:
-    """The ranges of the `features` and of the `targets`, each as two rows."""
+class OutputBounds:
+    """Keeps scores near the targets inside the training ranges, and at most linear outside.
+
+    The ranges of the `features` and of the `targets` are each two rows.
+    """
 
     features: Array
     targets: Array
@@ -34,10 +38,33 @@ class Guard:
     @property
     def rates(self) -> Array:
         low, high = self.features
-        return (high > low) / (high - low + 1e-30)
+        rates: Array = (high > low) / (high - low + 1e-30)
+        return rates
 
 
-def learn_guard(rows: Rows, earlier: Guard | None) -> Guard:
+@record("network_machine")
+@dataclass(frozen=True, eq=False)
+class NetworkMachine:
+    """The whole fitted function. `offset` is added to the network's scores."""
+
+    inputs: NetworkInputs
+    network: Network
+    offset: float = 0.0
+    bounds: OutputBounds | None = None
+
+    def __call__(self, x: Array) -> Array:
+        scores = self.network.scores(self.inputs(x))
+        if self.offset:
+            scores += self.offset
+        return scores if self.bounds is None else self.bounds(x, scores)
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row makes on its way."""
+        return 2 * self.network.scratch_rows + self.inputs.n_fixed
+
+
+def learn_bounds(rows: Rows, earlier: OutputBounds | None) -> OutputBounds:
     """Rows that stay sparse keep no ranges, so their margin never grows."""
 
     def ends(block: Block) -> Array:
@@ -47,4 +74,4 @@ def learn_guard(rows: Rows, earlier: Guard | None) -> Guard:
     found = replace(rows, backend=HOST).map(ends, work_per_row=32 * rows.n_inputs)
     found += [np.hstack([earlier.targets, earlier.features])] if earlier else []
     both = np.array([np.min(found, axis=(0, 1)), np.max(found, axis=(0, 1))])
-    return Guard(both[:, rows.n_outputs :].copy(), both[:, : rows.n_outputs].copy())
+    return OutputBounds(both[:, rows.n_outputs :].copy(), both[:, : rows.n_outputs].copy())
