@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 import elmwood
 from elmwood import ELMClassifier, ELMRegressor, NetworkClassifier, NetworkRegressor
 from elmwood._basis.types import TYPES, NodeType
-from elmwood._io.exports.onnx import graph
+from elmwood._io.exports.onnx import writer
 from elmwood._methods.network.activations import ACTIVATIONS
 from elmwood.constraints import Bounded, Convex, Monotonic
 
@@ -254,9 +254,10 @@ def test_a_users_function_of_numpy_arithmetic(path, function):
         (ELMRegressor(5, node=np.vectorize(abs)), "elementwise functions"),
         (ELMRegressor(5, node=lambda z: np.cumsum(z, 1)), "numpy.cumsum"),
         (elmwood.KernelELMRegressor(lambda a, b: a @ b.T), "kernel is your function"),
-        (elmwood.ELMAutoencoder(2, kind="nonnegative", tol=0.5), "no form in ONNX"),
-        (elmwood.ComplexELMRegressor(5), "estimators that have a form"),
-        (type("Own", (ELMRegressor,), {})(5), "estimators that have a form"),
+        (elmwood.ELMAutoencoder(2, kind="nonnegative", tol=0.5), "takes them one by one"),
+        (elmwood.ComplexELMRegressor(5), "complex numbers"),
+        (elmwood.ELMClustering(2, n_nodes=9), "only classifiers"),
+        (type("Own", (ELMRegressor,), {})(5), "subclass"),
     ],
 )
 def test_what_has_no_exact_form_is_refused_and_the_old_file_stays(path, model, reason):
@@ -283,7 +284,7 @@ def test_a_model_that_magnifies_rounding_gets_a_warning(path):
 
 
 def test_too_large_a_model_is_refused(path, monkeypatch):
-    monkeypatch.setattr(graph, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(writer, "_MOST_BYTES", 1000)
     with pytest.raises(ValueError, match="limit of 2 GB"):
         elmwood.export(ELMRegressor(50).fit(X, Y), path)
 

@@ -197,7 +197,7 @@ def test_an_index_that_a_compiled_loop_would_follow_is_checked(path):
     tree, arrays = opened(path)
     way = next(way for way in places(tree) if way[-1] == "knots")
     arrays[at(tree, way[:-1])["columns"]["array"]][0] = 10**9
-    assert_refused(path, tree, arrays, "'warp'")
+    assert_refused(path, tree, arrays, "a quantile transform")
 
 
 def test_a_small_file_cannot_build_a_huge_model(path):

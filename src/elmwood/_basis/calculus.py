@@ -1,5 +1,4 @@
-# mypy: disable-error-code="no-any-return"
-"""Derivatives of the activations, and bounds on them. All of it runs on the host in float64."""
+"""Higher derivatives of the smooth activations, and bounds on them, on the host in float64."""
 
 import math
 from collections.abc import Callable
@@ -57,7 +56,8 @@ def _tanh_height(order: int) -> float:
 def _tanh_ceiling(order: int, nearest: Array) -> Array:
     if not order:
         return np.ones_like(nearest)
-    return _tanh_height(order) * np.minimum(4 * np.exp(-2 * np.minimum(nearest, 300)), 1)
+    ceiling: Array = _tanh_height(order) * np.minimum(4 * np.exp(-2 * np.minimum(nearest, 300)), 1)
+    return ceiling
 
 
 def _sigmoid_derivatives(z: Array, order: int) -> list[Array]:
@@ -66,7 +66,8 @@ def _sigmoid_derivatives(z: Array, order: int) -> list[Array]:
 
 
 def _sigmoid_ceiling(order: int, nearest: Array) -> Array:
-    return _tanh_ceiling(order, nearest / 2) / 2 ** (order + bool(order))
+    ceiling: Array = _tanh_ceiling(order, nearest / 2) / 2 ** (order + bool(order))
+    return ceiling
 
 
 def _cosine_derivatives(z: Array, order: int) -> list[Array]:
@@ -90,7 +91,8 @@ def _bell_derivatives(z: Array, order: int) -> list[Array]:
 def _bell_ceiling(order: int, nearest: Array) -> Array:
     """Cramér's inequality."""
     height = 1.09 * math.sqrt(2**order * math.factorial(order))
-    return height * np.exp(-(np.minimum(nearest, 30) ** 2) / 2)
+    ceiling: Array = height * np.exp(-(np.minimum(nearest, 30) ** 2) / 2)
+    return ceiling
 
 
 TANH = Series(_tanh_derivatives, _tanh_ceiling, rises=True)
@@ -98,37 +100,3 @@ SIGMOID = Series(_sigmoid_derivatives, _sigmoid_ceiling, rises=True)
 COSINE = Series(_cosine_derivatives, lambda _, nearest: np.ones_like(nearest))
 LINE = Series(_line_derivatives, lambda n, nearest: np.full_like(nearest, n < 2), rises=True)
 BELL = Series(_bell_derivatives, _bell_ceiling)
-
-
-def slope_of(series: Series) -> Callable[[Array], Array]:
-    return lambda z: series.derivatives(z, 1)[1]
-
-
-def relu_slope(z: Array) -> Array:
-    return (z > 0).astype(float)
-
-
-# A radial node's slope is taken in its squared argument, as its activation is.
-
-
-def decay_slope(z: Array) -> Array:
-    return -np.exp(-z)
-
-
-def multiquadric_slope(z: Array) -> Array:
-    return 0.5 / np.sqrt(1 + z)
-
-
-def laplacian_slope(z: Array) -> Array:
-    """At the cusp it is 0, the mean of the slopes on either side."""
-    root = np.sqrt(z)
-    return -np.exp(-root) / np.where(root > 0, 2 * root, np.inf)
-
-
-def morlet_slope(z: Array) -> Array:
-    angle = 1.75 * np.sqrt(z)
-    return -np.exp(-z / 2) * (np.cos(angle) + 1.75**2 * np.sinc(angle / np.pi)) / 2
-
-
-def mexican_hat_slope(z: Array) -> Array:
-    return np.exp(-z / 2) * (z - 3) / 2

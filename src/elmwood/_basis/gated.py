@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Nodes that join a layer later, and are zero on every row that it has learnt from so far."""
 
 from dataclasses import dataclass, replace
@@ -27,11 +26,18 @@ class Clip:
     centre: Array
     scale: Array
 
+    @property
+    def size(self) -> int:
+        return len(self.columns)
+
     def __call__(self, x: Array) -> Array:
         xp, values = namespace(x), x[:, self.columns]
         if len(self.added):
             values = values + x[:, self.added] @ self.onto
-        return (xp.minimum(xp.maximum(values, self.low), self.high) - self.centre) / self.scale
+        scaled: Array = (
+            xp.minimum(xp.maximum(values, self.low), self.high) - self.centre
+        ) / self.scale
+        return scaled
 
     def after(self, outer: Clip) -> Clip:
         """This clip of the output of another, which does not scale or add to what this adds."""
@@ -57,7 +63,9 @@ class Gate:
 
     def __call__(self, x: Array) -> Array:
         xp, values = namespace(x), x[:, self.columns]
-        distances = xp.clip(xp.maximum(self.low - values, values - self.high), 0.0, None)
+        beyond = xp.maximum(self.low - values, values - self.high)
+        # Rows often lie right on an end, and there the gate's gradient should be 0.
+        distances = xp.where(beyond > 0, beyond, 0.0)
         return self.height * xp.clip(distances @ self.rates[:, None], None, 1.0)
 
 
@@ -72,8 +80,9 @@ class Gated(Layer):
         super().write(x, out)
         out *= self.gate(x)
 
-    def take(self, index: Array) -> Gated:
-        return replace(self, groups=super().take(index).groups)
+    def trace(self, x: Array) -> Array:
+        gated: Array = super().trace(x) * self.gate(x)
+        return gated
 
 
 def joined(layer: Layer, clip: Clip, more: Gated) -> Layer:

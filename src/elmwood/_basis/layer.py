@@ -1,23 +1,23 @@
-# mypy: disable-error-code="no-any-return"
 """A hidden layer: groups of nodes side by side, and the linear readout on top of one."""
 
 import itertools
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from elmwood._arrays.backend import Array, empty_columns
-from elmwood._basis.dense import Fuzzy
+from elmwood._arrays.backend import Array
+from elmwood._basis.base import Basis
+from elmwood._basis.soundness import check_part
 from elmwood._records import record
 
 
 @record("layer")
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Layer(Basis):
     """If there is a `warp`, the groups see its output in place of the features."""
 
     groups: tuple[Any, ...]
@@ -37,33 +37,33 @@ class Layer:
         for group, start, stop in zip(self.groups, self.edges, self.edges[1:], strict=False):
             group.write(x, out[:, start:stop])
 
+    def trace(self, x: Array) -> Array:
+        if self.warp is not None:
+            x = self.warp(x)
+        return np.hstack([group(x) for group in self.groups])
+
+    def check_shapes(self, width: int) -> None:
+        check_part(self.warp, width)
+        check_part(self.groups, width if self.warp is None else self.warp.size)
+
     @cached_property
     def leaves(self) -> list[Any]:
-        """The groups, with those of any inner layer in its place."""
         return [leaf for group in self.groups for leaf in getattr(group, "leaves", [group])]
 
-    def __call__(self, x: Array) -> Array:
-        out = empty_columns(x.shape[0], self.size, self.leaves[0].biases)
-        self.write(x, out)
-        return out
-
     def needed_for(self, is_wanted: Array) -> Array:
-        """The numbers of the nodes that these depend on: fuzzy nodes need their whole group."""
+        """The numbers of the nodes that these depend on."""
         parts = np.split(is_wanted, np.cumsum([leaf.size for leaf in self.leaves])[:-1])
         pairs = zip(self.leaves, parts, strict=True)
         return np.flatnonzero(
-            np.concatenate(
-                [part | (isinstance(leaf, Fuzzy) and part.any()) for leaf, part in pairs]
-            )
+            np.concatenate([part | (leaf.is_coupled and part.any()) for leaf, part in pairs])
         )
 
     def take(self, index: Array) -> Layer:
         """The nodes with these rising numbers, which come from `needed_for`. At least one."""
         parts = np.split(index, np.searchsorted(index, self.edges[1:-1]))
         places = zip(self.groups, parts, self.edges, strict=False)
-        return Layer(
-            tuple(g.take(part - start) for g, part, start in places if len(part)), self.warp
-        )
+        groups = tuple(group.take(part - start) for group, part, start in places if len(part))
+        return replace(self, groups=groups)
 
     def parameters(self, n_features: int) -> tuple[Array, Array]:
         """Each node's weights or centre as a column, and its bias or inverse width."""
@@ -100,4 +100,5 @@ class Machine:
     intercept: Array
 
     def __call__(self, x: Array) -> Array:
-        return self.layer(x) @ self.beta + self.intercept
+        scores: Array = self.layer(x) @ self.beta + self.intercept
+        return scores

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="assignment, no-any-return"
 """Log scales for skewed or heavy-tailed features, whose usual values descent cannot tell apart."""
 
 from dataclasses import dataclass, fields, replace
@@ -76,7 +75,9 @@ def _asinh(values: Array) -> Array:
     return xp.copysign(xp.log(size, out=size), values, out=values)
 
 
-def learn_log_scales(x: Array, least_gain: float, zeros: Array = None) -> tuple[LogScales, Array]:
+def learn_log_scales(
+    x: Array, least_gain: float, zeros: Array | None = None
+) -> tuple[LogScales, Array]:
     """Log scales for encoded rows, and how many times as like a bell curve each makes a feature.
 
     A feature gets one if that is over `least_gain`. If it merely has wild values, it gets one that
@@ -116,7 +117,8 @@ def _quantiles(ordered: Array) -> tuple[Array, Array]:
     def places(count: Array) -> Array:
         trimmed = np.minimum(1 + (_TRIMMED * count).astype(np.intp), count // 4)
         steps = np.linspace(0, 1, _QUANTILES)[:, None]
-        return (trimmed + steps * (count - 1 - 2 * trimmed) + 0.5).astype(np.intp)
+        found: Array = (trimmed + steps * (count - 1 - 2 * trimmed) + 0.5).astype(np.intp)
+        return found
 
     even = ordered[each, places(np.array(n))]
     commonest = even[(even[:, None] == even).sum(axis=0).argmax(axis=0), each][:, None]
@@ -141,4 +143,5 @@ def _likeness(knots: Array) -> Array:
     bell = ndtri(np.linspace(_TRIMMED, 1 - _TRIMMED, len(knots)))
     knots = knots - knots.mean(axis=0)
     spread = np.maximum((knots * knots).sum(axis=0), 1e-300)
-    return np.tensordot(bell, knots, 1) ** 2 / (spread * (bell @ bell))
+    squares: Array = np.tensordot(bell, knots, 1) ** 2 / (spread * (bell @ bell))
+    return squares

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The node types. Each is one record here, under the name that users and model files know."""
 
 import math
@@ -7,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from scipy.special import logit
 
 from elmwood._arrays import elementwise
 from elmwood._arrays.backend import Array, like, namespace, to_host
-from elmwood._basis import calculus
-from elmwood._basis.calculus import BELL, COSINE, LINE, SIGMOID, TANH, Series, slope_of
+from elmwood._basis.calculus import BELL, COSINE, LINE, SIGMOID, TANH, Series
+from elmwood._tracing.graph import NotTraceableError
+from elmwood._tracing.traced import is_traced
 
 type Node = str | Callable[[Any], Any]
 """A type's name, or the user's own function of a projection."""
@@ -23,7 +24,7 @@ class NodeType:
 
     `gain` is the spread of a·x, or the typical b‖x - a‖, at which the node is most useful.
     `inverse` gives the projection at which the output is this share of its range.
-    `slope` is the derivative of `activate`, and `series` lets constraints be proved.
+    `series` lets constraints be proved. Exports and input gradients come from tracing `activate`.
     """
 
     form: Literal["projection", "radial", "damped", "fuzzy"]
@@ -31,7 +32,6 @@ class NodeType:
     gain: float
     inverse: Callable[[Array], Array] | None = None
     has_cusp: bool = False
-    slope: Callable[[Array], Array] | None = None
     series: Series | None = None
 
 
@@ -77,34 +77,23 @@ def _mexican_hat(z: Array) -> None:
     z *= hat
 
 
-def _logit(share: Array) -> Array:
-    return np.log(share / (1 - share))
-
-
 TYPES = {
-    "sigmoid": NodeType(
-        "projection", elementwise.sigmoid, 2.0, _logit, slope=slope_of(SIGMOID), series=SIGMOID
-    ),
+    "sigmoid": NodeType("projection", elementwise.sigmoid, 2.0, inverse=logit, series=SIGMOID),
     "tanh": NodeType(
-        "projection",
-        elementwise.tanh,
-        1.0,
-        lambda share: _logit(share) / 2,
-        slope=slope_of(TANH),
-        series=TANH,
+        "projection", elementwise.tanh, 1.0, inverse=lambda share: logit(share) / 2, series=TANH
     ),
-    "relu": NodeType("projection", _relu, 1.0, slope=calculus.relu_slope),
-    "fourier": NodeType("projection", _fourier, 1.2, slope=slope_of(COSINE), series=COSINE),
+    "relu": NodeType("projection", _relu, 1.0),
+    "fourier": NodeType("projection", _fourier, 1.2, series=COSINE),
     "hardlimit": NodeType("projection", _hardlimit, 1.0),
-    "linear": NodeType("projection", _linear, 1.0, slope=slope_of(LINE), series=LINE),
-    "gaussian": NodeType("radial", elementwise.decay, 1.2, slope=calculus.decay_slope, series=BELL),
-    "multiquadric": NodeType("radial", _multiquadric, 2.0, slope=calculus.multiquadric_slope),
-    "laplacian": NodeType("radial", _laplacian, 1.0, has_cusp=True, slope=calculus.laplacian_slope),
-    "wavelet": NodeType("radial", _morlet, 1.0, slope=calculus.morlet_slope),
-    "morlet": NodeType("radial", _morlet, 1.0, slope=calculus.morlet_slope),
-    "mexican_hat": NodeType("radial", _mexican_hat, 1.0, slope=calculus.mexican_hat_slope),
-    "laplace": NodeType("damped", _fourier, 1.2, slope=slope_of(COSINE)),
-    "fuzzy": NodeType("fuzzy", elementwise.decay, math.sqrt(2), slope=calculus.decay_slope),
+    "linear": NodeType("projection", _linear, 1.0, series=LINE),
+    "gaussian": NodeType("radial", elementwise.decay, 1.2, series=BELL),
+    "multiquadric": NodeType("radial", _multiquadric, 2.0),
+    "laplacian": NodeType("radial", _laplacian, 1.0, has_cusp=True),
+    "wavelet": NodeType("radial", _morlet, 1.0),
+    "morlet": NodeType("radial", _morlet, 1.0),
+    "mexican_hat": NodeType("radial", _mexican_hat, 1.0),
+    "laplace": NodeType("damped", _fourier, 1.2),
+    "fuzzy": NodeType("fuzzy", elementwise.decay, math.sqrt(2)),
 }
 
 
@@ -113,15 +102,29 @@ def type_of(node: Node) -> NodeType:
         return TYPES[node]
 
     def activate(z: Array) -> None:
-        values = np.asarray(node(to_host(z)))
-        if values.shape != tuple(z.shape) or not np.isfinite(values).all():
-            raise ValueError(
-                f"The node function {name_of(node)} must return one finite number for each "
-                "number that it is given, in an array of the same shape."
-            )
-        z[...] = like(values, z)
+        z[...] = _traced(node, z) if is_traced(z) else _checked(node, z)
 
     return NodeType("projection", activate, 1.0)
+
+
+def _checked(function: Callable[[Array], Any], z: Array) -> Array:
+    values = np.asarray(function(to_host(z)))
+    if values.shape != tuple(z.shape) or not np.isfinite(values).all():
+        raise ValueError(
+            f"The node function {name_of(function)} must return one finite number for each "
+            "number that it is given, in an array of the same shape."
+        )
+    return like(values, z)
+
+
+def _traced(function: Callable[[Array], Array], z: Array) -> Array:
+    try:
+        return function(z)
+    except Exception as error:
+        reason = error if isinstance(error, NotTraceableError) else "it is not NumPy arithmetic."
+        raise NotTraceableError(
+            f"it uses your function {name_of(function)}, and {reason}"
+        ) from error
 
 
 def name_of(node: Node) -> str:

@@ -32,12 +32,12 @@ class Calibration:
     smoothing: float = 0.0
 
     def __call__(self, scores: Array) -> Array:
+        scores = scores.T.astype(float, "C")
         if self.mixes.ndim == 1:
-            logits = np.tensordot(self.mixes, _bases(scores.T, len(self.mixes)), 1)
-            return smoothed(_softmax(logits).T, self.smoothing, len(logits))
-        bases = (_bases(side, self.mixes.shape[1]) for side in (scores.T, 1 - scores.T))
-        rises = np.einsum("kb,bkn->nk", self.mixes, np.subtract(*bases))
-        return smoothed((1 + np.tanh(rises / 2)) / 2, self.smoothing, 2)
+            logits = _mixed(self.mixes[:, None, None], scores)
+            return smoothed(_softmax(logits).T, self.smoothing, scores.shape[0])
+        own, other = (_mixed(self.mixes.T[:, :, None], s) for s in (scores, 1 - scores))
+        return smoothed((1 + np.tanh((own - other).T / 2)) / 2, self.smoothing, 2)
 
     def logits(self, scores: Array) -> tuple[Array, Array]:
         """The logits before smoothing, and their slopes, for a row of scores a class."""
@@ -84,13 +84,16 @@ def calibrate(unseen: Block, *, multilabel: bool, are_logits: bool, n_rows: int 
     return Calibration(np.array(mixes), smoothing)
 
 
-def _bases(scores: Array, count: int = len(LINK_PLACES) + 1) -> Array:
-    bases = np.empty((count, *scores.shape))
-    bases[0] = scores
-    shifted = (bases[0] - LINK_PLACES[: count - 1]) / LINK_WIDTHS[: count - 1]
+def _bends(scores: Array) -> Array:
+    shifted = (scores - LINK_PLACES) / LINK_WIDTHS
     # This is asinh, which NumPy computes several times more slowly.
-    np.copysign(np.log(np.abs(shifted) + np.sqrt(shifted**2 + 1)), shifted, out=bases[1:])
-    return bases
+    return np.copysign(np.log(np.abs(shifted) + np.sqrt(shifted**2 + 1)), shifted)
+
+
+def _mixed(mix: Array, scores: Array) -> Array:
+    """g(scores). The mix for logits has only a slope."""
+    line = mix[0] * scores
+    return line if len(mix) == 1 else line + (mix[1:] * _bends(scores)).sum(axis=0)
 
 
 def _softmax(logits: Array) -> Array:
@@ -114,7 +117,7 @@ def _best_slope(scores: Array, targets: Array, weights: Array) -> Array:
 def _best_mix(scores: Array, targets: Array, weights: Array) -> Array:
     """Newton's method on the log loss, each step a small non-negative least-squares problem."""
     n_classes, n_rows = scores.shape
-    bases, shares = _bases(scores), weights / weights.sum()
+    bases, shares = np.concatenate([scores[None], _bends(scores)]), weights / weights.sum()
     flat = bases.reshape(len(bases), -1)
     # Half a row of doubt keeps the link finite when every row is right.
     doubt = 0.5 / (n_rows + 1)

@@ -14,6 +14,7 @@ from elmwood._io.exports.fuzzy.fll import to_fll
 from elmwood._io.exports.outcome import Exported, NotExactError
 from elmwood._io.model_file.atomic import replacing
 from elmwood._io.model_file.model import not_ours, warn_of_contents
+from elmwood._tracing.graph import NotTraceableError
 
 
 def _to_onnx(model: Estimator, X: Any) -> Exported:
@@ -54,7 +55,7 @@ def write_export(model: Any, path: str | os.PathLike[str], X: Any) -> Exported:
     path = Path(path)
     try:
         exported = format_of(path)(model, to_host(X))
-    except NotExactError as error:
+    except (NotExactError, NotTraceableError) as error:
         raise ValueError(f"This {name} cannot be exported as {path.suffix}: {error}") from None
     with replacing(path) as file:
         file.write(exported.content)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The scales on which a network reads its inputs."""
 
 from dataclasses import dataclass
@@ -24,22 +23,34 @@ _CLEAR_GAIN, _LEAST_SHARE = 50.0, 0.1
 class Scales:
     """The inputs with their `logs`, and then those in `repeated` as they were, times `factors`.
 
-    Beyond `KNEE` each grows only as its logarithm: one wild value would stall training.
+    Beyond `KNEE` each grows only as its logarithm: one outlier would stall training.
     """
 
     logs: LogScales
     repeated: Array
     factors: Array
 
+    def __call__(self, x: Array) -> Array:
+        repeats = x[:, self.repeated] * like(self.factors, x)
+        self.logs.apply(out := namespace(x).concat([x, repeats], axis=1))
+        return _softly_clipped(out)
+
     def write(self, x: Array, out: Array) -> None:
-        xp, width = namespace(x), x.shape[1]
+        """The same, with no copy and no logarithm for values within the knee."""
+        width = x.shape[1]
         out[:, :width] = x
         if len(self.repeated):
             out[:, width:] = out[:, self.repeated] * like(self.factors, x)
         self.logs.apply(out)
         if width and max(out.max(), -out.min()) > KNEE:
-            far = out[is_far := abs(out) > KNEE]
-            out[is_far] = xp.copysign(KNEE * (1 + xp.log(abs(far) / KNEE)), far)
+            is_far = abs(out) > KNEE
+            out[is_far] = _softly_clipped(out[is_far])
+
+
+def _softly_clipped(z: Array) -> Array:
+    xp = namespace(z)
+    excess = KNEE * xp.log(xp.clip(abs(z), KNEE, None) / KNEE)
+    return xp.clip(z, -KNEE, KNEE) + xp.copysign(excess, z)
 
 
 def learn_scales(sample: Block, are_amounts: bool) -> Scales | None:
@@ -70,8 +81,10 @@ def _acting_linearly(logs: LogScales, sample: Block) -> Array:
     def worth(terms: Array) -> Array:
         """How far the squared error would rise without each row of `terms`."""
         own = inverse[terms[:, :, None], terms[:, None]]
-        return (beta[terms] * np.linalg.solve(own, beta[terms])).sum(axis=(1, 2))
+        rises: Array = (beta[terms] * np.linalg.solve(own, beta[terms])).sum(axis=(1, 2))
+        return rises
 
     terms = np.arange(len(beta)).reshape(4, -1).T
     needed = _CLEAR_GAIN * noise + _LEAST_SHARE * worth(terms[:, 1:])
-    return np.sort(logs.columns[judged[worth(terms[:, :1]) > needed]])
+    linear: Array = np.sort(logs.columns[judged[worth(terms[:, :1]) > needed]])
+    return linear

@@ -1,0 +1,1 @@
+"""A whole estimator as a graph, from raw columns to results, for any format to write."""

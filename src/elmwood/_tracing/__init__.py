@@ -1,0 +1,1 @@
+"""Array formulas as graphs of primitive operations, for exports and input gradients."""
