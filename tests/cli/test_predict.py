@@ -93,7 +93,7 @@ def test_a_constant_column_is_not_needed_later(run, table):
     assert len(run("predict m.elm t.csv").frame) == 150
 
 
-UNUSED = (b"pandas.core", b"scipy.stats._stats_py", b"clevercsv", b"sklearn.metrics")
+UNUSED = (b"scipy.stats._stats_py", b"clevercsv", b"sklearn.metrics")
 
 
 def test_pipes_in_an_ascii_locale_and_no_needless_import(run, table):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from elmwood._cli import large, main
+from elmwood._cli import large, main, training
 from elmwood._data.readers import chunks, joined
 from elmwood._data.sources import survey
 
@@ -78,7 +78,7 @@ def test_a_table_too_large_for_memory_is_streamed(run, monkeypatch):
 
 
 def test_a_small_held_out_share_is_not_trained_on_and_that_is_said(run, monkeypatch):
-    monkeypatch.setattr(large, "_HELD_ROWS", 15)
+    monkeypatch.setattr(training, "_MOST_HELD_OUT", 15)
     result = run(f"fit d {FIT} --checkpoint c")
     assert result["rows"] + result["scored_rows"] == 3000
     assert "were not trained on" in result["notes"][-1]

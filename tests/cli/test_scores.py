@@ -121,7 +121,7 @@ def test_compare_uses_the_folds_of_fit(run, table):
 
 
 def test_compare_is_brief_on_a_long_table(run, table, monkeypatch):
-    for limit in ("ROWS_FOR_ONE_FOLD", "_MOST_KERNEL_ROWS"):
-        monkeypatch.setattr(f"elmwood._cli.compare.{limit}", 10)
+    for limit in ("validation._ROWS_FOR_ONE_FOLD", "compare._MOST_KERNEL_ROWS"):
+        monkeypatch.setattr(f"elmwood._cli.{limit}", 10)
     out = run("compare t.csv --target amount --ignore size").out
     assert ("held-out rows" in out, "kernel" in out) == (True, False)

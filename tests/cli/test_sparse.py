@@ -9,7 +9,7 @@ from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
 import elmwood
-from elmwood._cli.validation import fingerprints
+from elmwood._cli.copies import fingerprints
 
 RNG = np.random.default_rng(0)
 Y = np.arange(120) % 2

@@ -16,4 +16,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    app(args=arguments, prog_name="elmwood", obj=arguments is None)
+    app(args=arguments, prog_name="elmwood")

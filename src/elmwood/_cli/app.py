@@ -6,16 +6,19 @@ import typer
 from typer import Option
 
 import elmwood
-from elmwood._cli.choices import Knowledge, Scale, Trials
 from elmwood._cli.options import (
     Columns,
+    ConstraintOptions,
     Data,
+    ExtraColumns,
     Json,
     MetricOption,
     ModelFile,
     ModelName,
     Report,
+    Scale,
     SkipUnlabelled,
+    Trials,
     column_option,
     command,
 )
@@ -61,7 +64,7 @@ def _fit(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A parameter of the model, as in Python."),
     ] = None,
-    knowledge: Knowledge,
+    constraints: ConstraintOptions,
     trials: Trials,
     scale: Scale,
     report: Report = None,
@@ -75,15 +78,15 @@ def _fit(
         data,
         layout,
         roles,
-        model,
-        settings or (),
-        knowledge,
-        trials,
-        scale,
-        test,
-        output,
-        report,
-        as_json,
+        model_name=model,
+        settings=settings or (),
+        constraints=constraints,
+        trials=trials,
+        scale=scale,
+        test_source=test,
+        output=output,
+        report=report,
+        as_json=as_json,
     )
 
 
@@ -96,16 +99,7 @@ def _predict(
         str | None,
         Option("--output", "-o", metavar="FILE", help="Write CSV, or Parquet if so named."),
     ] = None,
-    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
-    rule: Annotated[bool, Option("--rule", help="Add a fuzzy model's deciding rule.")] = False,
-    interval: Annotated[
-        float | None,
-        Option(metavar="SHARE", help="Add intervals that cover this share, such as 0.9."),
-    ] = None,
-    outside: Annotated[
-        bool, Option("--outside", help="Mark rows outside the training or certified ranges.")
-    ] = False,
-    keep: Annotated[Columns, column_option("Copy a column of DATA into the output.")] = None,
+    extra: ExtraColumns,
     verbatim: Annotated[
         bool, Option("--verbatim", help="Put no ' before text that looks like a formula.")
     ] = False,
@@ -114,7 +108,7 @@ def _predict(
     """Write a prediction for each row, as CSV on standard output."""
     from elmwood._cli.predict import predict
 
-    predict(model, data, layout, output, keep or (), proba, rule, verbatim, interval, outside)
+    predict(model, data, layout, output, extra, verbatim=verbatim)
 
 
 @command(app, "evaluate")
@@ -134,7 +128,7 @@ def _evaluate(
     from elmwood._cli.saved import evaluate
 
     roles = Roles(target or (), skip_unlabelled=skip_unlabelled)
-    evaluate(model, data, layout, roles, metric, as_json)
+    evaluate(model, data, layout, roles, metric, as_json=as_json)
 
 
 @command(app, "compare")
@@ -153,7 +147,7 @@ def _compare(
     """Cross-validate the models beside gradient boosting, or a linear model if sparse."""
     from elmwood._cli.compare import compare
 
-    compare(data, layout, roles, model or (), trials, as_json)
+    compare(data, layout, roles, model or (), trials, as_json=as_json)
 
 
 @command(app, "inspect")

@@ -15,16 +15,19 @@ from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-from elmwood._cli.choices import METRICS, MODELS, Trials
-from elmwood._cli.fit import ROWS_FOR_ONE_FOLD, training_data
+from elmwood._arrays.backend import Array
+from elmwood._cli.choices import METRICS, MODELS
 from elmwood._cli.models import new_model, roles_for
-from elmwood._cli.scoring import Matrix, metric_for
+from elmwood._cli.options import Trials
+from elmwood._cli.scoring import Figures, averaged, deviation, figures_of, metric_for
 from elmwood._cli.summary import facts, remark, show
 from elmwood._cli.terminal import Status, explain, note, working
-from elmwood._cli.validation import FOLDS, Folds, averaged, deviation, held_out, make_folds
+from elmwood._cli.training import InMemory
+from elmwood._cli.validation import FOLDS, Validation
 from elmwood._data.readers.account import aligned, figure
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Layout, Roles
+from elmwood._data.readers.wide import Inputs, rows_of
 
 _MOST_LEVELS = 255  # of a category, in scikit-learn's boosting
 _MOST_KERNEL_ROWS = 10_000  # its time grows as their cube
@@ -32,19 +35,23 @@ _WARMING_ROWS = 100
 
 
 def compare(
-    source: str, layout: Layout, roles: Roles, chosen: Sequence[str], trials: Trials, as_json: bool
+    source: str,
+    layout: Layout,
+    roles: Roles,
+    chosen: Sequence[str],
+    trials: Trials,
+    *,
+    as_json: bool,
 ) -> None:
     with working() as status:
-        data = training_data(source, layout, roles_for(chosen, roles), status, "semi" in chosen)
+        roles = roles_for(chosen, roles)
+        data = InMemory.read(source, layout, roles, status, is_semi="semi" in chosen).data
         task, seeds = data.reading.task, trials.seeds
         metric = metric_for(trials.metric, task)
-        n_tested = FOLDS if data.n_rows < ROWS_FOR_ONE_FOLD else 1
-        folds = [make_folds(data, seed, n_tested) for seed in seeds]
-        remark(data, *folds[0].notes)
-        if not any(True for _ in folds[0].splits()):
-            raise ValueError(
-                f"{source} has too few distinct rows, groups or times to hold any out."
-            )
+        try:
+            validations = [Validation.of(data, seed) for seed in seeds]
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from None
         rivals: dict[str, list[Any]] = {
             str(name): [new_model(name, task, seed).set_params(verbose=status) for seed in seeds]
             for name in chosen or _usual_models(data)
@@ -52,13 +59,13 @@ def compare(
         peer, new_peer = ("linear", _linear) if data.reading.sparse else ("boosting", _boosting)
         rivals[peer] = [new_peer(data, seed) for seed in seeds]
         rivals["baseline"] = [None] * len(seeds)
-        results = [_result(name, rivals[name], data, folds, metric, status) for name in rivals]
-    over = "trials" if len(seeds) > 1 else "folds"
+        results = [_result(name, rivals[name], validations, metric, status) for name in rivals]
+    over, description = "trials" if len(seeds) > 1 else "folds", validations[0].description
     rows = [("Model", METRICS[metric].title, f"Over {over}", "Fit time"), *map(_row, results)]
     if not any(row[2] for row in rows[1:]):
         rows = [(*row[:2], *row[3:]) for row in rows]
-    summary = {"validation": folds[0].describe(), "models": results}
-    show(facts(data, metric) | summary, [f"{folds[0].describe()}:", *aligned(rows)], as_json)
+    summary = facts(data, metric) | {"validation": description, "models": results}
+    show(summary, [f"{description}:", *aligned(rows)], as_json=as_json)
 
 
 def _usual_models(data: Dataset) -> list[str]:
@@ -72,7 +79,7 @@ def _usual_models(data: Dataset) -> list[str]:
     return names
 
 
-def _row(result: dict[str, Any]) -> tuple[str, ...]:
+def _row(result: Figures) -> tuple[str, ...]:
     spread, seconds = result.get("deviation"), result.get("fit_seconds")
     return (
         result["model"],
@@ -83,36 +90,42 @@ def _row(result: dict[str, Any]) -> tuple[str, ...]:
 
 
 def _result(
-    name: str, models: list[Any], data: Dataset, folds: list[Folds], metric: str, status: Status
-) -> dict[str, Any]:
+    name: str, models: list[Any], validations: list[Validation], metric: str, status: Status
+) -> Figures:
+    """A model and a validation for each trial. None stands for the trivial baseline."""
+    data, is_needed = validations[0].data, METRICS[metric].needs_probabilities
     X = _as_matrix(data.X) if name == "boosting" else data.X
+    trials, seconds = [], []
     try:
-        if len(models) == len(folds[0].tested) == 1:
+        if len(models) == len(validations[0].splits) == 1:
             _warm_up(models[0], X, data)
-        pairs = zip(models, folds, strict=True)
-        trials = [
-            held_out(model, X, data, each, metric, status.steps(name)) for model, each in pairs
-        ]
+        for model, validation in zip(models, validations, strict=True):
+            if model is None:
+                folds = validation.baseline()
+            else:
+                steps = status.steps(name)
+                folds, times = validation.run(model, X, steps, with_probabilities=is_needed)
+                seconds += times
+            trials.append(figures_of(metric, folds))
     except (ValueError, MemoryError) as error:
         note(f"{name} cannot be fitted to this table: {explain(error)}")
         return {"model": name, "score": None, "error": explain(error)}
-    seconds = [each for trial in trials for each in trial.seconds]
     return {
         "model": name,
-        "deviation": deviation(trials[0].by_fold),
+        "deviation": deviation([fold.score(metric) for fold in folds]),
         **averaged(trials),
         # The median leaves out what only a first fit pays: imports and compiling.
         "fit_seconds": statistics.median(seconds) if seconds else None,
     }
 
 
-def _warm_up(model: Any, X: Any, data: Dataset) -> None:
+def _warm_up(model: Any, X: Inputs, data: Dataset) -> None:
     """A single timed fit must not pay for imports and compiling."""
     if model is not None and data.y is not None:
         rows = np.linspace(0, X.shape[0] - 1, _WARMING_ROWS).astype(int)
         # So few rows may well be of one class.
         with suppress(ValueError):
-            clone(model).fit(X.take(rows) if isinstance(X, pa.Table) else X[rows], data.y[rows])
+            clone(model).fit(rows_of(X, rows), data.y[rows])
 
 
 def _boosting(data: Dataset, seed: int) -> Any:
@@ -136,7 +149,7 @@ def _linear(data: Dataset, seed: int) -> Any:
     return MultiOutputClassifier(model) if data.truth.shape[1] > 1 else model
 
 
-def _as_matrix(inputs: pa.Table) -> Matrix:
+def _as_matrix(inputs: pa.Table) -> Array:
     """Numbers for boosting: dates as times, and the commonest categories by their rank."""
     matrix = np.empty((len(inputs), inputs.num_columns), order="F")
     for at, cells in enumerate(inputs.columns):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from elmwood import constraints
-from elmwood._cli.choices import Knowledge
+from elmwood._cli.models import WORDS
+from elmwood._cli.options import ConstraintOptions
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.names import absent, match
 
@@ -15,17 +16,19 @@ _KINDS: dict[str, Any] = {
     for name in constraints.__all__
     if dataclasses.is_dataclass(kind := getattr(constraints, name))
 }
-_WORDS = {"true": True, "false": False, "none": None}
 
 
-def constrain(model: Any, knowledge: Knowledge, reading: Reading) -> None:
+def constrain(model: Any, given: ConstraintOptions, reading: Reading) -> None:
     """Give an unfitted model the constraints, if there are any."""
-    if reading.sparse and any(vars(knowledge).values()):
+    if reading.sparse and any(vars(given).values()):
         raise ValueError("Constraints need a dense table, and this file is wide and sparse.")
     names = [column.name for column in reading.inputs]
-    found = [constraints.Monotonic(_column(name, names)) for name in knowledge.rising]
-    found += [constraints.Monotonic(_column(name, names), False) for name in knowledge.falling]
-    found += [_parsed(text, names) for text in knowledge.written]
+    found = [constraints.Monotonic(_column(name, names)) for name in given.rising or ()]
+    found += [
+        constraints.Monotonic(_column(name, names), increasing=False)
+        for name in given.falling or ()
+    ]
+    found += [_parsed(text, names) for text in given.constraint or ()]
     if found and "constraints" not in model.get_params():
         raise ValueError("Only --model elm takes constraints.")
     if found:
@@ -52,7 +55,7 @@ def _value(node: ast.expr, names: Sequence[str]) -> Any:
             made = _KINDS[name.lower()](*(_value(each, names) for each in given), **arguments)
             return _with_columns(made, names)
         case ast.Name(word):
-            return _WORDS.get(word.lower(), word)
+            return WORDS.get(word.lower(), word)
         case ast.List(items) | ast.Tuple(items):
             return tuple(_value(item, names) for item in items)
         case ast.Dict(keys, values):

@@ -14,7 +14,7 @@ from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Roles
 from elmwood._data.readers.wide import stacked
 
-_WORDS = {"true": True, "false": False, "none": None}
+WORDS = {"true": True, "false": False, "none": None}
 
 
 def new_model(name: str, task: str, seed: int, settings: Sequence[str] = ()) -> Any:
@@ -69,4 +69,4 @@ def _value(text: str) -> Any:
     except ValueError, SyntaxError:
         if "," in text:
             return [_value(part.strip()) for part in text.strip("[]()").split(",")]
-        return float(text) if text == "inf" else _WORDS.get(text.lower(), text)
+        return float(text) if text == "inf" else WORDS.get(text.lower(), text)

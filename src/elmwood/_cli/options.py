@@ -1,16 +1,16 @@
-"""Options that several commands share, declared once as the parameters of a function."""
+"""Options that several commands share, each group declared once as a dataclass or function."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from elmwood._cli.choices import METRICS, MODELS, Knowledge, Scale, Trials
-from elmwood._cli.startup import import_lightly
+from elmwood._cli.choices import METRICS, MODELS
 from elmwood._data.readers.options import Layout, Roles
 
 if TYPE_CHECKING:
@@ -38,11 +38,6 @@ MetricOption = Annotated[
 ]
 
 
-class Task(StrEnum):
-    classify = "classify"
-    regress = "regress"
-
-
 def column_option(text: str) -> Any:
     return Option(metavar="COLUMN", help=text)
 
@@ -55,7 +50,9 @@ def _roles(
             "Default: a column named target, label or class, else the last."
         ),
     ] = None,
-    task: Annotated[Task | None, Option(help="Default: judged from the target.")] = None,
+    task: Annotated[
+        Literal["classify", "regress"] | None, Option(help="Default: judged from the target.")
+    ] = None,
     ignore: Annotated[Columns, column_option("Leave a column out.")] = None,
     number: Annotated[Columns, column_option("Read a column as numbers.")] = None,
     category: Annotated[Columns, column_option("Read a column as categories.")] = None,
@@ -71,41 +68,56 @@ def _roles(
     return Roles(target or (), task, *kinds, skip_unlabelled, group, time)
 
 
-def _trials(
-    metric: MetricOption = None,
+@dataclass(frozen=True)
+class Trials:
+    metric: MetricOption = None
     repeats: Annotated[
         int, Option(min=1, max=1000, metavar="N", help="Score N times, for a mean and deviation.")
-    ] = 1,
+    ] = 1
     seed: Annotated[
         int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds models and splits.")
-    ] = 0,
-) -> Trials:
-    return Trials(metric, repeats, seed)
+    ] = 0
+
+    @property
+    def seeds(self) -> list[int]:
+        return [(self.seed + trial) % 2**32 for trial in range(self.repeats)]
 
 
-def _knowledge(
-    rising: Annotated[Columns, column_option("Prove that the prediction rises with it.")] = None,
-    falling: Annotated[Columns, column_option("Prove that the prediction falls with it.")] = None,
+@dataclass(frozen=True)
+class ConstraintOptions:
+    rising: Annotated[Columns, column_option("Prove that the prediction rises with it.")] = None
+    falling: Annotated[Columns, column_option("Prove that the prediction falls with it.")] = None
     constraint: Annotated[
         list[str] | None,
         Option(metavar="TEXT", help="Another constraint to prove, such as 'Bounded(0, 100)'."),
-    ] = None,
-) -> Knowledge:
-    return Knowledge(tuple(rising or ()), tuple(falling or ()), tuple(constraint or ()))
+    ] = None
 
 
-def _scale(
+@dataclass(frozen=True)
+class Scale:
     stream: Annotated[
         bool, Option("--stream", help="Read DATA in parts, even if it fits in memory.")
-    ] = False,
+    ] = False
     checkpoint: Annotated[
         str | None, Option(metavar="FOLDER", help="Keep progress here, and resume from it.")
-    ] = None,
+    ] = None
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster's workers.")
-    ] = None,
-) -> Scale:
-    return Scale(stream, checkpoint, scheduler)
+    ] = None
+
+
+@dataclass(frozen=True)
+class ExtraColumns:
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False
+    rule: Annotated[bool, Option("--rule", help="Add a fuzzy model's deciding rule.")] = False
+    interval: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Add intervals that cover this share, such as 0.9."),
+    ] = None
+    outside: Annotated[
+        bool, Option("--outside", help="Mark rows outside the training or certified ranges.")
+    ] = False
+    keep: Annotated[Columns, column_option("Copy a column of DATA into the output.")] = None
 
 
 def _layout(
@@ -128,7 +140,7 @@ def _layout(
         bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.")
     ] = None,
     missing: Annotated[
-        list[str] | None, Option(metavar="TEXT", help="A further cell that means a gap.")
+        list[str] | None, Option(metavar="TEXT", help="A further cell that means a missing value.")
     ] = None,
 ) -> Layout:
     return Layout(separator, encoding, header, skip, sheet, decimal_comma, day_first, missing or ())
@@ -137,9 +149,7 @@ def _layout(
 _GROUPS: dict[type, Callable[..., Any]] = {
     Roles: _roles,
     Layout: _layout,
-    Scale: _scale,
-    Trials: _trials,
-    Knowledge: _knowledge,
+    **{group: group for group in (ConstraintOptions, ExtraColumns, Scale, Trials)},
 }
 
 
@@ -152,20 +162,15 @@ def command(app: typer.Typer, name: str) -> Callable[[Callable[..., None]], None
         members = {key: inspect.signature(group).parameters for key, group in groups.items()}
 
         @functools.wraps(function)
-        def run(context: typer.Context, **given: Any) -> None:
+        def run(**given: Any) -> None:
             from elmwood._cli.terminal import plain_failures
 
             with plain_failures():
-                if context.obj:  # the process is the command's own
-                    import_lightly(keeps_pandas=bool(given.get("scheduler")))
                 for key, group in groups.items():
                     given[key] = group(**{member: given.pop(member) for member in members[key]})
                 function(**given)
 
-        first = inspect.Parameter(
-            "context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context
-        )
-        flat = [first] + [
+        flat = [
             member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
             for parameter in parameters
             for member in members.get(parameter.name, {"": parameter}).values()

@@ -32,13 +32,13 @@ def check_output(output: str | None, *inputs: str | None) -> None:
     check_writable(output)
 
 
-def write_tables(tables: Iterator[pa.Table], output: str | None, verbatim: bool) -> None:
+def write_tables(tables: Iterator[pa.Table], output: str | None, *, verbatim: bool) -> None:
     """Parquet if `output` is named so, and otherwise CSV in UTF-8. There is at least one table."""
     first = next(tables)
     tables = itertools.chain([first], tables)
     if output is None or output == "-":
         sys.stdout.flush()
-        _write_csv(tables, sys.stdout.buffer, verbatim)
+        _write_csv(tables, sys.stdout.buffer, verbatim=verbatim)
         return
     with replacing(output) as file:
         if output.lower().endswith(".parquet"):
@@ -48,10 +48,10 @@ def write_tables(tables: Iterator[pa.Table], output: str | None, verbatim: bool)
                 for table in tables:
                     writer.write_table(table.cast(first.schema))
         else:
-            _write_csv(tables, file, verbatim)
+            _write_csv(tables, file, verbatim=verbatim)
 
 
-def _write_csv(tables: Iterator[pa.Table], file: BinaryIO, verbatim: bool) -> None:
+def _write_csv(tables: Iterator[pa.Table], file: BinaryIO, *, verbatim: bool) -> None:
     guarded = 0
 
     def safe(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,20 +1,22 @@
 """`elmwood predict`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from elmwood._cli.options import ExtraColumns
 from elmwood._cli.output import check_output, write_tables
 from elmwood._cli.saved import load_predictor, parts_for
-from elmwood._cli.scoring import guess_of
+from elmwood._cli.scoring import predicted
 from elmwood._cli.terminal import note, working
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.wide import Inputs
 
 _EXPLAINED_AT_ONCE = 2**15  # an explanation takes over a kilobyte
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip")
 
 
 def predict(
@@ -22,37 +24,33 @@ def predict(
     source: str,
     layout: Layout,
     output: str | None,
-    keep: Sequence[str],
-    proba: bool,
-    rule: bool,
+    extra: ExtraColumns,
+    *,
     verbatim: bool,
-    interval: float | None,
-    outside: bool,
 ) -> None:
     check_output(output, path, source)
-    if output is not None and output.lower().endswith(
-        (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip")
-    ):
+    if output is not None and output.lower().endswith(_OTHER_FORMATS):
         raise ValueError(f"Predictions are written as CSV or Parquet, so {output} is misnamed.")
     with working() as status:
         model = load_predictor(path, status)
-        if proba and not hasattr(model, "predict_proba"):
-            raise ValueError("--proba needs a model of classes, and this one predicts amounts.")
-        if rule and not hasattr(model, "explain"):
+        if extra.proba and not hasattr(model, "predict_proba"):
+            raise ValueError("--proba needs a classifier, and this model predicts numbers.")
+        if extra.rule and not hasattr(model, "rules_"):
             raise ValueError("--rule needs a model with rules. Fit one with --model fuzzy.")
-        if interval is not None and not hasattr(model, "predict_interval"):
-            raise ValueError("--interval needs an ELM that predicts amounts.")
-        parts = parts_for(model, source, layout, Roles(carried=keep), status, labelled=False)
-        tables = (_table(model, data, proba, rule, interval, outside) for data in parts)
-        write_tables(tables, output, verbatim)
+        if extra.interval is not None and not hasattr(model, "predict_interval"):
+            raise ValueError(f"--interval needs a regressor, not this {type(model).__name__}.")
+        roles = Roles(carried=extra.keep or ())
+        parts = parts_for(model, source, layout, roles, status, labelled=False)
+        write_tables((_table(model, data, extra) for data in parts), output, verbatim=verbatim)
 
 
-def _table(
-    model: Any, data: Dataset, proba: bool, rule: bool, interval: float | None, outside: bool
-) -> pa.Table:
-    columns = _predictions(model, data, proba) | (_rules(model, data) if rule else {})
-    columns |= {} if interval is None else _intervals(model, data, interval)
-    columns |= _outside(model, data, outside)
+def _table(model: Any, data: Dataset, extra: ExtraColumns) -> pa.Table:
+    columns = _predictions(model, data, with_probabilities=extra.proba)
+    if extra.rule:
+        columns |= _rules(model, data)
+    if extra.interval is not None:
+        columns |= _intervals(model, data, extra.interval)
+    columns |= _outside(model, data, is_asked=extra.outside)
     for name, cells in data.carried.items():
         if pa.types.is_nested(cells.type):
             raise ValueError(f"--keep cannot carry {name!r}, which holds {cells.type}.")
@@ -75,7 +73,7 @@ def _intervals(model: Any, data: Dataset, coverage: float) -> dict[str, Any]:
     }
 
 
-def _outside(model: Any, data: Dataset, is_asked: bool) -> dict[str, Any]:
+def _outside(model: Any, data: Dataset, *, is_asked: bool) -> dict[str, Any]:
     """Rows that a proof does not cover are worth a note even if no one asked."""
     if is_asked and data.reading.sparse:
         raise ValueError("--outside needs a dense table, and this file is wide and sparse.")
@@ -87,7 +85,9 @@ def _outside(model: Any, data: Dataset, is_asked: bool) -> dict[str, Any]:
         if beyond.any():
             note(f"Rows outside the region where the constraints are proved: {beyond.sum():,}.")
     if is_asked and not columns:
-        raise ValueError("--outside needs an ELM that predicts amounts, or has constraints.")
+        raise ValueError(
+            f"--outside needs training ranges, which this {type(model).__name__} lacks."
+        )
     return columns if is_asked else {}
 
 
@@ -124,17 +124,19 @@ def _worded(value: Any) -> str:
     return str(value).removesuffix(".0").removesuffix(" 00:00:00")
 
 
-def _predictions(model: Any, data: Dataset, proba: bool) -> dict[str, Any]:
-    targets, guess = data.reading.targets, guess_of(model, data.X, data.reading, proba)
-    columns = {}
-    for target, values in zip(targets, guess.values.T, strict=True):
+def _predictions(model: Any, data: Dataset, *, with_probabilities: bool) -> dict[str, Any]:
+    targets, columns = data.reading.targets, {}
+    values, probabilities = predicted(
+        model, data.X, data.reading, with_probabilities=with_probabilities
+    )
+    for target, own in zip(targets, values.T, strict=True):
         name = "prediction" if len(targets) == 1 else f"prediction_{target.name}"
         labels = pa.array(target.categories, pa.string())
-        columns[name] = labels.take(values.astype(int)) if len(labels) else pa.array(values)
-    if guess.chances is not None and len(targets) == 1:
-        chances = dict(zip(targets[0].categories, guess.chances[:, 0].T, strict=True))
-        columns |= {f"probability_{c}": chances[str(c)] for c in model.classes_.tolist()}
-    elif guess.chances is not None:
-        for target, values in zip(targets, guess.chances[..., 1].T, strict=True):
-            columns[f"probability_{target.name}_{target.categories[1]}"] = values
+        columns[name] = labels.take(own.astype(int)) if len(labels) else pa.array(own)
+    if probabilities is not None and len(targets) == 1:
+        of_label = dict(zip(targets[0].categories, probabilities[:, 0].T, strict=True))
+        columns |= {f"probability_{c}": of_label[str(c)] for c in model.classes_.tolist()}
+    elif probabilities is not None:
+        for target, own in zip(targets, probabilities[..., 1].T, strict=True):
+            columns[f"probability_{target.name}_{target.categories[1]}"] = own
     return columns

@@ -5,8 +5,8 @@ from typing import Any
 
 from elmwood._cli.choices import METRICS
 from elmwood._cli.output import check_output
+from elmwood._cli.scoring import Figures, Trial, averaged
 from elmwood._cli.summary import TITLES
-from elmwood._cli.validation import Trial, averaged
 from elmwood._data.readers.dataset import Dataset
 from elmwood._inspect.report import measure
 from elmwood._inspect.report.findings import Findings, Score
@@ -36,7 +36,7 @@ def findings_of(
     model: Any,
     data: Dataset,
     sources: tuple[str, str | None],
-    result: dict[str, Any],
+    result: Figures,
     trials: list[Trial],
 ) -> Findings:
     """`result` is as `fit` shows it. `sources` are the training and test files."""
@@ -45,11 +45,10 @@ def findings_of(
     for source in filter(None, sources):
         notes = [line.replace(f"{source}: ", f"{_file_name(source)}: ") for line in notes]
     if trials and trials[0].predictions is not None:
-        truth, guess = trials[0].predictions
-        outcomes = measure.outcomes(data.reading, truth, guess.values, guess.chances)
+        outcomes = measure.outcomes(data.reading, trials[0].predictions)
     return Findings(
         _file_name(sources[0]),
-        data.n_rows,
+        result["rows"],
         notes,
         result["validation"],
         len(trials),
@@ -64,8 +63,8 @@ def _file_name(source: str) -> str:
     return "standard input" if source == "-" else Path(source).name
 
 
-def _scores(result: dict[str, Any], trials: list[Trial]) -> list[Score]:
-    metric, baselines = result["metric"], averaged([Trial(each.baseline) for each in trials])
+def _scores(result: Figures, trials: list[Trial]) -> list[Score]:
+    metric, baselines = result["metric"], averaged([each.baseline for each in trials])
     keys = {"score": metric} | {key: key for key in (*METRICS, "without_copies") if key in result}
     return [
         Score(

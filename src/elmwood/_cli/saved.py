@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 import elmwood
 from elmwood._cli.choices import METRICS
 from elmwood._cli.large import chunks_for, is_large
-from elmwood._cli.scoring import Guess, guess_of, metric_for, scores
+from elmwood._cli.scoring import figures_of, metric_for, predicted
 from elmwood._cli.summary import describe_score, facts, remark, show
 from elmwood._cli.terminal import Status, note, say, working
+from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.queries import Queries, Tally
 from elmwood._data.readers.account import describe_columns
 from elmwood._data.readers.again import read_again
@@ -21,18 +20,18 @@ from elmwood._io.model_file.model import kept_rows_lines
 
 
 def evaluate(
-    path: str, source: str, layout: Layout, roles: Roles, asked: str | None, as_json: bool
+    path: str, source: str, layout: Layout, roles: Roles, asked: str | None, *, as_json: bool
 ) -> None:
     with working() as status:
         model = load_predictor(path, status)
         metric = metric_for(asked, reading_of(model).task)
-        truths, guesses = [], []
+        parts, is_needed = [], METRICS[metric].needs_probabilities
         for data in parts_for(model, source, layout, roles, status, labelled=True):
-            truths.append(data.truth)
-            guesses.append(guess_of(model, data.X, data.reading, METRICS[metric].needs_chances))
-    truth = np.concatenate(truths)
-    result = facts(data, metric) | scores(metric, truth, Guess.joined(guesses))
-    show(result | {"rows": len(truth)}, describe_score(result, f"{len(truth):,} rows"), as_json)
+            outputs = predicted(model, data.X, data.reading, with_probabilities=is_needed)
+            parts.append(Predictions(data.truth, *outputs))
+    result = facts(data, metric) | figures_of(metric, [Predictions.stack(parts)])
+    result["rows"] = result.pop("scored_rows")
+    show(result, describe_score(result, f"{result['rows']:,} rows"), as_json=as_json)
 
 
 def inspect(path: str, report: str | None) -> None:

@@ -1,111 +1,99 @@
-"""Predictions in the form of `Dataset.truth`, and their scores."""
+"""A model's predictions in the form of `Dataset.truth`, and the figures that commands give."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from elmwood._arrays.backend import Array
 from elmwood._cli.choices import METRICS
+from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.reading import Reading
 
-Matrix = NDArray[Any]
+type Figures = dict[str, Any]
+"""Scores and counts, under their keys in the JSON output."""
 
 
-@dataclass
-class Guess:
-    values: Matrix  # rows × targets
-    chances: Matrix | None = None  # rows × targets × classes
+@dataclass(frozen=True)
+class Trial:
+    """A model's figures and the trivial baseline's on the same rows. Reports need `predictions`."""
 
-    def of_rows(self, rows: Matrix) -> Guess:
-        return Guess(self.values[rows], None if self.chances is None else self.chances[rows])
-
-    @classmethod
-    def joined(cls, parts: list[Guess]) -> Guess:
-        chances = [part.chances for part in parts if part.chances is not None]
-        values = np.concatenate([part.values for part in parts])
-        return cls(values, np.concatenate(chances) if len(chances) == len(parts) else None)
+    figures: Figures
+    baseline: Figures
+    predictions: Predictions | None = None
 
 
 def metric_for(asked: str | None, task: str) -> str:
     fitting = [name for name, metric in METRICS.items() if metric.task == task]
     if asked is not None and asked not in fitting:
-        held = "classes" if task == "classify" else "amounts"
-        raise ValueError(f"The target holds {held}, so --metric is one of {', '.join(fitting)}.")
+        kind = "holds classes" if task == "classify" else "is continuous"
+        raise ValueError(f"The target {kind}, so --metric is one of {', '.join(fitting)}.")
     return str(asked or fitting[0])
 
 
-def guess_of(model: Any, X: Any, reading: Reading, with_chances: bool = False) -> Guess:
+def predicted(
+    model: Any, X: Any, reading: Reading, *, with_probabilities: bool
+) -> tuple[Array, Array | None]:
+    """The `values` and `probabilities` of `Predictions`."""
     if reading.task == "regress":
-        return Guess(model.predict(X).reshape(X.shape[0], -1))
+        return model.predict(X).reshape(X.shape[0], -1), None
     if len(reading.targets) > 1:
-        if not with_chances:
-            return Guess(model.predict(X))
-        chances = model.predict_proba(X)
+        if not with_probabilities:
+            return model.predict(X), None
+        given = model.predict_proba(X)
         # scikit-learn's MultiOutputClassifier gives a matrix for each label.
-        present = np.array(chances)[..., 1].T if isinstance(chances, list) else chances
-        return Guess(model.predict(X), np.stack([1 - present, present], axis=2))
+        present = np.array(given)[..., 1].T if isinstance(given, list) else given
+        return model.predict(X), np.stack([1 - present, present], axis=2)
     place = {label: at for at, label in enumerate(reading.targets[0].categories)}
     known = np.array([place[str(label)] for label in model.classes_.tolist()])
-    if not with_chances:
+    if not with_probabilities:
         found = pc.index_in(pa.array(model.predict(X)), pa.array(model.classes_))
-        return Guess(known[np.asarray(found), None])
-    chances = np.zeros((X.shape[0], 1, len(place)))
-    chances[:, 0, known] = given = model.predict_proba(X)
-    return Guess(known[given.argmax(axis=1), None], chances)
+        return known[np.asarray(found), None], None
+    probabilities = np.zeros((X.shape[0], 1, len(place)))
+    probabilities[:, 0, known] = given = model.predict_proba(X)
+    return known[given.argmax(axis=1), None], probabilities
 
 
-def trivial(truth: Matrix, reading: Reading, n_rows: int) -> Guess:
-    """The prediction that ignores the inputs: the mean, or the classes' shares."""
+def trivial(truth: Array, known: Array, reading: Reading) -> Predictions:
+    """What ignores the inputs: the mean of the `known` targets, or their classes' shares."""
     if reading.task == "regress":
-        return Guess(np.tile(truth.mean(axis=0), (n_rows, 1)))
+        return Predictions(truth, np.tile(known.mean(axis=0), (len(truth), 1)))
     n_classes = len(reading.targets[0].categories)
-    shares = np.array([np.bincount(column, minlength=n_classes) for column in truth.T]) / len(truth)
-    values = np.tile(shares.argmax(axis=1), (n_rows, 1))
-    return Guess(values, np.broadcast_to(shares, (n_rows, *shares.shape)))
+    shares = np.array([np.bincount(column, minlength=n_classes) for column in known.T]) / len(known)
+    values = np.tile(shares.argmax(axis=1), (len(truth), 1))
+    return Predictions(truth, values, np.broadcast_to(shares, (len(truth), *shares.shape)))
 
 
-def score(metric: str, truth: Matrix, guess: Guess) -> float | None:
-    """The mean over targets, or None where the rows do not define it."""
-    if metric == "accuracy":
-        return float((truth == guess.values).all(axis=1).mean())
-    if metric == "rmse":
-        return float(np.sqrt(np.mean((truth - guess.values) ** 2)))
-    predicted = guess.chances if METRICS[metric].needs_chances else guess.values
-    assert predicted is not None
-    each = [_score_one(metric, true, predicted[:, k]) for k, true in enumerate(truth.T)]
-    defined = [value for value in each if value is not None]
-    return float(np.mean(defined)) if defined else None
-
-
-def _score_one(metric: str, true: Matrix, predicted: Matrix) -> Any:
-    if metric == "mae":
-        return abs(true - predicted).mean()
-    if metric == "r2":
-        return 1 - np.mean((true - predicted) ** 2) / true.var() if np.ptp(true) else None
-    # A class may be absent from these rows, or new (-1), which the rest must allow.
-    classes, places, counts = np.unique(true, return_inverse=True, return_counts=True)
-    if metric == "balanced_accuracy":
-        return np.mean(np.bincount(places, true == predicted) / counts)
-    if metric == "log_loss":
-        given = np.where(true < 0, 0, predicted[np.arange(len(true)), true])
-        return -np.log(np.maximum(given, np.finfo(float).eps)).mean()
-    from sklearn import metrics  # slow to import, so the usual metrics do without
-
-    if metric == "f1":
-        return metrics.f1_score(true, predicted, average="macro", zero_division=0)
-    if len(classes) < 2:
-        return None
-    return np.mean(
-        [metrics.roc_auc_score(true == k, predicted[:, k]) for k in classes[classes >= 0]]
-    )
-
-
-def scores(metric: str, truth: Matrix, guess: Guess) -> dict[str, Any]:
-    """`score`, and the figures that are always given beside it."""
-    is_regression = METRICS[metric].task == "regress"
+def figures_of(metric: str, folds: Sequence[Predictions]) -> Figures:
+    """The `score` of all folds' rows together, and the figures that are always given beside it."""
+    is_regression, pooled = METRICS[metric].task == "regress", Predictions.stack(folds)
     beside = ("r2", "rmse") if is_regression else ("accuracy", "balanced_accuracy")
-    figures = {name: score(name, truth, guess) for name in dict.fromkeys([metric, *beside])}
-    return {"score": figures.pop(metric), **figures}
+    # Ranking rows against those of another fold's model would be unfair to both.
+    scores = [each.score(metric) for each in (folds if metric == "auc" else [pooled])]
+    defined = [score for score in scores if score is not None]
+    return {
+        "score": statistics.mean(defined) if defined else pooled.score(metric),
+        **{name: pooled.score(name) for name in beside if name != metric},
+        "scored_rows": len(pooled),
+    }
+
+
+def averaged(trials: Sequence[Figures]) -> Figures:
+    """Each figure's mean, and with several trials their scores and standard deviation."""
+    result: Figures = {}
+    for name in trials[0]:
+        values = [trial[name] for trial in trials]
+        result[name] = None if None in values else statistics.mean(values)
+    if len(trials) > 1:
+        result["trials"] = [trial["score"] for trial in trials]
+        result["deviation"] = deviation(result["trials"])
+    return result
+
+
+def deviation(values: Sequence[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return statistics.stdev(defined) if len(defined) == len(values) > 1 else None

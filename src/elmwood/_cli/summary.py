@@ -44,7 +44,7 @@ def describe_score(result: dict[str, Any], where: str) -> list[str]:
     return [f"{TITLES[result['metric']]}: {score} ({where})", *beside]
 
 
-def show(result: dict[str, Any], lines: list[str], as_json: bool) -> None:
+def show(result: dict[str, Any], lines: list[str], *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result))
     else:

@@ -11,6 +11,7 @@ from scipy.special import bdtrc
 
 from elmwood._arrays.backend import Array
 from elmwood._data.blocks.rows import Index
+from elmwood._data.blocks.splits import hashed_folds
 from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.spellings import Spellings
 from elmwood._data.encoding.table import Table
@@ -164,10 +165,7 @@ def rows_for_levels(table: Table, column: int, sample: Index, counted: Array | N
 
 
 def folds_of(table: Table, rows: Index) -> Array:
-    """A fold for each row number, scrambled so that no pattern in the rows' order lines up."""
-    mixed = table.row_numbers(rows).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((mixed >> np.uint64(33)) % np.uint64(_FOLDS)).astype(np.intp)
+    return hashed_folds(table.row_numbers(rows), _FOLDS)
 
 
 def _stand_apart(codes: Array, n_levels: int, targets: Array, limits: Array) -> Array:

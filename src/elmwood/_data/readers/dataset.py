@@ -108,7 +108,8 @@ def assemble(
     rest = None
     if not kept.all():
         own = kept[: inputs.shape[0]]
-        rest, inputs, targets = rows_of(inputs, ~own), rows_of(inputs, own), targets.filter(kept)
+        rest, inputs = rows_of(inputs, np.flatnonzero(~own)), rows_of(inputs, np.flatnonzero(own))
+        targets = targets.filter(kept)
     before = np.array(sheet.empty, dtype=int) - np.arange(len(sheet.empty))
     kept = np.insert(kept, before, False)
     return Dataset(inputs, targets, reading, sheet.notes, kept, unlabelled=rest)

@@ -130,7 +130,7 @@ def files_in(sources: Sequence[str]) -> list[File]:
     return list(files.values())
 
 
-def spooled(files: Sequence[File]) -> Sequence[File]:
+def spooled(files: list[File]) -> list[File]:
     """The files for one fit. Any but Parquet are parsed once, if there is room for their cells."""
     if is_parquet(files[0].path) or not has_room(2 * sum(file.size() for file in files)):
         return files

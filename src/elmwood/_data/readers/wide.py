@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from elmwood._arrays.backend import Array
 from elmwood._arrays.memory import require_memory
 from elmwood._data.encoding.numbers import _WIDEST_DENSE
 from elmwood._data.readers import names
@@ -67,8 +68,8 @@ def columns_of(matrix: Any) -> list[pa.Array]:
     ]
 
 
-def rows_of(inputs: Inputs, mask: Any) -> Inputs:
-    return inputs.filter(mask) if isinstance(inputs, pa.Table) else inputs[mask]
+def rows_of(inputs: Inputs, numbers: Array) -> Inputs:
+    return inputs.take(numbers) if isinstance(inputs, pa.Table) else inputs[numbers]
 
 
 def stacked(first: Inputs, second: Inputs) -> Inputs:

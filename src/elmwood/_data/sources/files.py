@@ -136,7 +136,7 @@ class Files(Source):
             def report(n_rows: int) -> None:
                 progress("Judging the columns", n_rows, 0)
 
-            files = spooled(self.files)
+            files = spooled(list(self.files))
             given = self.name, files, self.layout, roles, report
             with self._wording():
                 sample = read_sample(*given, labelled=bool(roles.targets), skims=True)[0]

@@ -21,6 +21,7 @@ from elmwood._data.encoding.table import as_frame
 # Small batches are handled together, up to about this many rows or cells.
 _GROUP_ROWS = 2**15
 _GROUP_CELLS = 2**22
+NO_ROWS = "The data has no rows. If it is an iterator, it may have been used up."
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from elmwood._data.encoding.targets import (
     target_array,
 )
 from elmwood._data.encoding.weights import checked_weights
-from elmwood._data.sources.source import Part, Pass, Source
+from elmwood._data.sources.source import NO_ROWS, Part, Pass, Source
 
 _POOL_ROWS = (4096, 2**16)
 _POOL_CELLS = 2**25
@@ -74,7 +74,7 @@ def survey(source: Source, kind: str | None, progress: Progress) -> Survey:
     how = Pass(needs_inputs=False, report=lambda _, done, __: progress("Counting rows", done, 0))
     census = source.fold(lambda parts: reduce(add, (_census(p, kind) for p in parts)), add, how)
     if census is None:
-        raise ValueError("The data has no rows. If it is an iterator, it may have been used up.")
+        raise ValueError(NO_ROWS)
     sizes = list(census.sizes.values())
     starts = dict(zip(census.sizes, np.cumsum([0, *sizes[:-1]]).tolist(), strict=True))
     n_rows = sum(sizes)

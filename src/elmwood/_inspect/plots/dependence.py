@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._data.blocks.permutation import permutation_importances
 from elmwood._inspect.plots.sample import Sample
 from elmwood._records import record
 
@@ -63,15 +64,14 @@ def effect_of(
         # Between a few repeated values the model has learnt nothing, and is never asked.
         if span is None and len(distinct) <= min(_MOST_LEVELS, len(cells) // 5):
             grid = distinct
-    cells = np.repeat(grid[:, None], min(n_rows, len(sample.values)), axis=1)
-    outputs = sample.altered(np.full(len(grid), column), cells)
+    outputs = sample.with_column_at(column, grid, n_rows)
     low, high = np.quantile(outputs, [0.1, 0.9], axis=1)
     mean = outputs.mean(axis=1, dtype=float)
     return Effect(column, grid, levels, np.arange(mean.shape[1]), mean, low, high)
 
 
-def shuffled_importances(sample: Sample, scales: Array | float) -> Array | None:
-    """Each column's share in the squared change of outputs / `scales` when it is shuffled.
+def column_importances(sample: Sample, scales: Array | float) -> Array | None:
+    """Each raw column's permutation importance for the outputs / `scales`, in any model.
 
     None if there are too many columns to try each.
     """
@@ -80,8 +80,11 @@ def shuffled_importances(sample: Sample, scales: Array | float) -> Array | None:
     if not 0 < len(columns) * len(kinds) * _FEWEST_ROWS <= _MOST_SHUFFLED_CELLS:
         return None
     n_rows = min(max(_SHUFFLED_ROWS // len(columns), _FEWEST_ROWS), len(sample.values))
-    # The sample is in a random order, so the row before is a random one.
-    others = sample.values[np.arange(n_rows) - 1][:, columns].T
-    changes = sample.altered(columns, others) - sample.outputs(sample.values[:n_rows])
-    shares[columns] = np.square(changes / scales, dtype=float).mean(axis=(1, 2))
-    return shares / (shares.sum() or 1)
+    shares[columns] = permutation_importances(
+        lambda values: sample.outputs(values) / scales,
+        sample.values,
+        list(columns[:, None]),
+        n_rows,
+        np.random.default_rng(0),
+    )
+    return shares

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from elmwood._arrays.backend import Array, dense
+from elmwood._data.blocks.rows import even_slices
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.numbers import fixed_sample
 from elmwood._data.encoding.table import as_table
@@ -68,13 +69,11 @@ class Sample:
             raise TypeError("The model's predictions are complex, so no one curve can show them.")
         return np.reshape(outputs, (len(values), -1))
 
-    def altered(self, columns: Array, cells: Array) -> Array:
-        """Outputs for the first rows, with `cells[i]` in `columns[i]`: (i, row, output)."""
-        n_rows, n_columns = cells.shape[1], self.values.shape[1]
-        step, parts = max(1, _CELLS_AT_ONCE // (n_rows * n_columns)), []
-        for start in range(0, len(cells), step):
-            part = slice(start, start + step)
-            values = np.tile(self.values[:n_rows], (len(cells[part]), 1, 1))
-            values[np.arange(len(values)), :, columns[part]] = cells[part]
-            parts.append(self.outputs(values.reshape(-1, n_columns)))
-        return np.concatenate(parts).reshape(*cells.shape, -1)
+    def with_column_at(self, column: int, grid: Array, n_rows: int) -> Array:
+        """Outputs for the first rows, with the column at each value: (value, row, output)."""
+        rows, parts = self.values[:n_rows], []
+        for part in even_slices(slice(0, len(grid)), max(1, _CELLS_AT_ONCE // rows.size)):
+            values = np.tile(rows, (len(grid[part]), 1))
+            values[:, column] = grid[part].repeat(len(rows))
+            parts.append(self.outputs(values))
+        return np.concatenate(parts).reshape(len(grid), len(rows), -1)

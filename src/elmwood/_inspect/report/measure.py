@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.numbers import fixed_sample
 from elmwood._data.encoding.reading import Reading
 from elmwood._inspect.plots.constraints import columns_of, proved
-from elmwood._inspect.plots.dependence import Effect, effect_of, shuffled_importances
+from elmwood._inspect.plots.dependence import Effect, column_importances, effect_of
 from elmwood._inspect.plots.effects import chosen_outputs
 from elmwood._inspect.plots.fuzzy import vote_shares
 from elmwood._inspect.plots.sample import Sample
@@ -22,15 +23,14 @@ _GROUPS, _FEWEST_IN_GROUP, _CELLS_A_SIDE = 10, 10, 40
 _Z = 1.645
 
 
-def outcomes(reading: Reading, truth: Array, values: Array, chances: Array | None) -> list[Outcome]:
-    """`truth` and `values` are (rows, targets), with a class as its place, or -1 if it is new."""
-    found = []
+def outcomes(reading: Reading, held_out: Predictions) -> list[Outcome]:
+    found, probabilities = [], held_out.probabilities
     for k, target in enumerate(reading.targets[:_MOST_TARGETS]):
-        true, predicted, labels = truth[:, k], values[:, k], target.categories
+        true, predicted, labels = held_out.truth[:, k], held_out.values[:, k], target.categories
         if reading.task == "regress":
             found.append(Outcome(target.name, _residuals(true, predicted), _means(true, predicted)))
         else:
-            shares = None if chances is None else _shares(true, chances[:, k], labels)
+            shares = None if probabilities is None else _shares(true, probabilities[:, k], labels)
             found.append(Outcome(target.name, _confusion(true, predicted, labels), shares))
     return found
 
@@ -48,11 +48,15 @@ def _confusion(true: Array, predicted: Array, labels: list[str]) -> Confusion:
     return Confusion([labels[k] for k in kept], counts[:-1, :-1], *totals, len(true))
 
 
-def _shares(true: Array, chances: Array, labels: list[str]) -> Reliability:
+def _shares(true: Array, probabilities: Array, labels: list[str]) -> Reliability:
     if len(labels) == 2:
-        label, promised, happened = labels[1], chances[:, 1], true == 1
+        label, promised, happened = labels[1], probabilities[:, 1], true == 1
     else:
-        label, promised, happened = None, chances.max(axis=1), true == chances.argmax(axis=1)
+        label, promised, happened = (
+            None,
+            probabilities.max(axis=1),
+            true == probabilities.argmax(axis=1),
+        )
     group = np.minimum(promised * _GROUPS, _GROUPS - 1).astype(np.intp)
     sums = np.array([np.bincount(group, each) for each in (None, promised, happened)])
     n, promised, observed = sums[:, sums[0] > 0]
@@ -94,7 +98,7 @@ def dependence(model: Any, X: Any) -> tuple[Array | None, list[Effect]]:
     """The columns' importances, and the effects of the constrained and the most important."""
     sample, shares = Sample.of(model, X, _SAMPLED_ROWS), getattr(model, "importances_", None)
     if shares is None:
-        shares = shuffled_importances(sample, getattr(model.targets_, "scale", 1.0))
+        shares = column_importances(sample, getattr(model.targets_, "scale", 1.0))
     if shares is None:
         return None, []
     constrained = [j for constraint in proved(model) for j in columns_of(model, constraint)]
