@@ -8,15 +8,13 @@ import pandas as pd
 import pytest
 
 import elmwood
-from elmwood._cli import main
 from elmwood.constraints import Bounded, Derivative, Linear, Monotonic
 
 FIT = "fit mixes.csv --set n_nodes=20"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.uniform(0, 10, (200, 2)), columns=["Cement", "Free water"])
     frame["plant"] = rng.choice(["east", "west"], 200)
@@ -24,12 +22,6 @@ def run(tmp_path, monkeypatch, capsys):
     frame["strength"] = frame.Cement - frame["Free water"] + rng.normal(size=200)
     frame.to_csv("mixes.csv", index=False)
     frame[:2].assign(Cement=[5, 50]).to_csv("new.csv", index=False)
-
-    def run(line, *more):
-        with pytest.raises(SystemExit) as leaving:
-            main([*line.split(), *more])
-        return leaving.value.code, *capsys.readouterr()
-
     return run
 
 
@@ -81,4 +73,4 @@ def test_other_models_say_what_they_lack(run):
     assert "Only --model elm" in run("fit mixes.csv --model network --rising cement")[2]
     assert run(f"{FIT} --target plant -o m.elm")[0] == 0
     assert "--interval needs" in run("predict m.elm new.csv --interval 0.9")[2]
-    assert "--outside needs" in run("predict m.elm new.csv --outside")[2]
+    assert run("predict m.elm new.csv --outside").frame["outside_training"][1]

@@ -8,24 +8,15 @@ import onnxruntime
 import pandas as pd
 import pytest
 
-from elmwood._cli import main
-
 LABELS = ["=1+1", "größe", "\x1b[31mred"]
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"size": rng.normal(size=90), "kind\x1b": rng.choice(LABELS, 90)})
     frame["target"] = np.array(LABELS)[(frame["size"] > 0) + 1 * (frame["kind\x1b"] == "größe")]
     frame.to_csv("t.csv", index=False)
-
-    def run(line):
-        with pytest.raises(SystemExit) as stop:
-            main(line.split())
-        return stop.value.code, *capsys.readouterr()
-
     assert run("fit t.csv --model fuzzy --set rules_per_class=1 -o m.elm")[0] == 0
     return run
 

@@ -68,7 +68,7 @@ def hashed_folds(numbers: Array, n_folds: int) -> Array:
     """A fold for each row number, scrambled so that no pattern in the rows' order lines up."""
     mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(31))) * _ODD
-    return ((mixed >> np.uint64(33)) % np.uint64(n_folds)).astype(np.intp)
+    return np.asarray((mixed >> np.uint64(33)) % np.uint64(n_folds), np.intp)
 
 
 def hashed_hold_out(keys: Array, share: float, seed: int, *, divides_copies: bool) -> Array:
