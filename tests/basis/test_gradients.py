@@ -25,7 +25,7 @@ def assert_matches(model, predict):
     assert np.allclose(model.input_gradients(x) * UNITS, slopes, atol=1e-4 * np.abs(slopes).max())
 
 
-@pytest.mark.parametrize("node", sorted(TYPES.keys() - {"hardlimit"}))
+@pytest.mark.parametrize("node", [*sorted(TYPES.keys() - {"hardlimit"}), np.arcsinh])
 def test_every_node_type(node):
     model = ELMRegressor(30, node=node, alpha=0.1, random_state=0).fit(*rows())
     assert_matches(model, model.predict)

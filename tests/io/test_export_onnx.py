@@ -197,6 +197,16 @@ def test_gaps_dates_categories_and_new_categories(path, kind):
     assert "id" not in [each.name for each in onnx.load(path).graph.input]
 
 
+def test_a_mean_over_imputed_numbers_is_shrunk_as_in_predict(path):
+    rng = np.random.default_rng(0)
+    speed, wear = rng.choice(np.linspace(0.1, 1, 9), 300), rng.normal(size=300)
+    x = np.sin(np.outer(speed, np.linspace(1, 6, 5)) + np.arange(5))
+    x += 0.003 * np.outer(wear, rng.normal(size=5))
+    model = ELMRegressor(40, alpha=1e-5, dtype="float64", random_state=0).fit(x, wear)
+    assert model._spurious_share() > 0.5
+    assert_exact(model, path, np.where(rng.random((60, 5)) < 0.5, np.nan, x[:60]))
+
+
 @pytest.mark.parametrize("node", ["tanh", "gaussian", "fuzzy"])
 def test_a_model_of_wide_sparse_rows_takes_dense_ones(path, node):
     rows = sparse.random_array((60, 2500), density=0.02, rng=0, format="csr")

@@ -45,10 +45,10 @@ def draw_layer(
         16.0 * n_nodes * (rows.n_inputs + 4), f"The weights of {n_nodes:,} nodes", "Lower n_nodes."
     )
     shares = shares_of(node)
-    is_blind = init not in ("pairs", "rows", "plasticity") and all(
+    needs_few_rows = init not in ("pairs", "rows", "plasticity") and all(
         type_of(kind).form == "projection" for kind in shares
     )
-    sample = rows.sample(_SAMPLE if is_blind else max(4 * _SAMPLE, n_nodes), rng)
+    sample = rows.sample(_SAMPLE if needs_few_rows else max(4 * _SAMPLE, n_nodes), rng)
     source = Source(sample, rng, init, scale, n_nodes)
     ends = np.rint(np.cumsum([0, *shares.values()]) * n_nodes / sum(shares.values())).astype(int)
     counts = zip(shares, np.diff(ends).tolist(), strict=True)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from sklearn.metrics.pairwise import manhattan_distances
 
 from elmwood._arrays import elementwise
 from elmwood._arrays.backend import Array, dense, is_tensor, like, namespace, to_host
@@ -33,6 +32,8 @@ class CityBlock(Group):
         elif is_tensor(out):
             out[...] = namespace(out).cdist(x, self.weights.T, p=1)
         elif sparse.issparse(x):
+            from sklearn.metrics.pairwise import manhattan_distances
+
             out[...] = manhattan_distances(x, self.weights.T) if x.shape[1] else 0
         elif out.T.flags.c_contiguous and elementwise.compiled_for(out, 1 + x.shape[1] // 16):
             from elmwood._basis.compiled_kernels import city_blocks

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elmwood._arrays import elementwise
-from elmwood._arrays.backend import Array, dense, namespace
+from elmwood._arrays.backend import Array, dense, like, namespace
 from elmwood._basis.intervals import WIDENING, Interval, times
 from elmwood._basis.narrow import Narrow
 from elmwood._records import record
@@ -33,11 +33,15 @@ class Steps(Narrow):
             loops.steps(np.ascontiguousarray(dense(x).T), *parts, out.T)
             return
         xp = namespace(out)
+        unused, step, bent = (like(self.shapes == each, out) for each in (UNUSED, STEP, HINGE))
+        # Each shape is a polynomial from 0 to 1, past which only a hinge goes on rising.
+        squares, cubes, fourths = 3 * step, bent - 2 * step, bent / -2
         out[...] = self.biases
-        for slot, shapes in enumerate(self.shapes):
-            t = (dense(x[:, self.features[slot]]) - self.weights[slot]) * self.rates[slot]
-            factors = xp.where(shapes == HINGE, hinge(t, 0), hinge(t, 1))
-            out *= xp.where(shapes == UNUSED, 1.0, factors)
+        for k, features in enumerate(self.features):
+            t = (dense(x[:, features]) - self.weights[k]) * self.rates[k]
+            s = xp.clip(rising := xp.clip(t, 0.0, None), None, 1.0)
+            inside = s * s * (squares[k] + s * (cubes[k] + s * fourths[k]))
+            out *= inside + (rising - s) * bent[k] + unused[k]
 
     @property
     def is_used(self) -> Array:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from elmwood._arrays.backend import Array
-from elmwood._tracing.graph import NotTraceableError, Op, OpGraph, evaluate, graph_of
+from elmwood._tracing.graph import PRIMITIVES, NotTraceableError, Op, OpGraph, graph_of
 from elmwood._tracing.traced import op_of, variable
 
-# The results that a block of rows keeps for the way back.
+type Pullback = Callable[[Array], Array]
+"""From the adjoint of an operation's result to that of one operand."""
+
+# In all the results that a block of rows passes through.
 _BLOCK_CELLS = 2**21
 
 
@@ -50,23 +53,41 @@ def _active_ops(graph: OpGraph) -> set[Op]:
 
 def _jacobians(graph: OpGraph, active: set[Op], x: Array) -> Array:
     (given,), (output,) = graph.inputs, graph.outputs
-    results = evaluate(graph, {given: x})
-    n_outputs = output.example.shape[1]
+    tape, n_outputs = _forward(graph, active, x), output.example.shape[1]
     found = np.empty((len(x), n_outputs, x.shape[1]))
     for k, seed in enumerate(np.eye(n_outputs)):
         adjoints = {output: np.tile(seed, (len(x), 1))}
-        for op in reversed(graph.ops):
-            if (adjoint := adjoints.pop(op, None)) is None:
-                continue
-            operands = [results[each] for each in op.inputs]
-            for place, each in enumerate(op.inputs):
-                if each in active:
-                    rule, shape = _RULES[op.kind], operands[place].shape
-                    share = rule(place, adjoint, results[op], *operands, **op.attributes)
-                    share = _summed_to(share, shape)
-                    adjoints[each] = adjoints[each] + share if each in adjoints else share
+        for op, pullbacks in reversed(tape):
+            if (adjoint := adjoints.pop(op, None)) is not None:
+                for operand, shape, pullback in pullbacks:
+                    share = _summed_to(pullback(adjoint), shape)
+                    adjoints[operand] = adjoints[operand] + share if operand in adjoints else share
         found[:, k] = adjoints.get(given, 0)
     return found
+
+
+def _forward(
+    graph: OpGraph, active: set[Op], x: Array
+) -> list[tuple[Op, list[tuple[Op, tuple[int, ...], Pullback]]]]:
+    """Each operation, with the shape and the pullback of each of its active operands."""
+    last_users = {operand: op for op in graph.ops for operand in op.inputs}
+    results, tape = {graph.inputs[0]: x}, []
+    for op in graph.ops:
+        if op.kind == "constant":
+            results[op] = op.example
+            continue
+        operands = [results[each] for each in op.inputs]
+        y = results[op] = PRIMITIVES[op.kind](*operands, **op.attributes)
+        pullbacks = []
+        for i, each in enumerate(op.inputs):
+            if op in active and each in active:
+                pullback = _RULES[op.kind](i, y, *operands, **op.attributes)
+                pullbacks.append((each, operands[i].shape, pullback))
+            # Memory that is used again at once is far quicker than fresh pages.
+            if last_users[each] is op:
+                results.pop(each, None)
+        tape.append((op, pullbacks))
+    return tape
 
 
 def _summed_to(adjoint: Array, shape: tuple[int, ...]) -> Array:
@@ -78,71 +99,96 @@ def _summed_to(adjoint: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(adjoint.sum(axes)).reshape(shape)
 
 
-def _of_matmul(place: int, g: Array, _: Array, a: Array, b: Array) -> Any:
+def _same(adjoint: Array) -> Array:
+    return adjoint
+
+
+def _times(slope: Array) -> Pullback:
+    return partial(np.multiply, slope)
+
+
+def _shaped(shape: tuple[int, ...]) -> Pullback:
+    return lambda g: g.reshape(shape)
+
+
+def _of_matmul(i: int, _: Array, a: Array, b: Array) -> Pullback:
+    other = a if i else b
     if b.ndim == 1:
-        return g[..., None] * (a if place else b)
+        return lambda g: g[..., None] * other
     if a.ndim == 1:
-        return a[:, None] * g[..., None, :]
-    if place:
-        return a.mT @ g
-    return g @ (b.T if b.ndim == 2 else b.mT)
+        return (lambda g: a[:, None] * g[..., None, :]) if i else lambda g: np.matvec(b, g)
+    other = other.T if other.ndim == 2 else other.mT
+    return (lambda g: other @ g) if i else lambda g: g @ other
 
 
-def _of_take(_: int, g: Array, __: Array, source: Array, index: Array, axis: int) -> Any:
-    before, size, after = source.shape[:axis], source.shape[axis], source.shape[axis + 1 :]
+def _of_take(_: int, __: Array, x: Array, index: Array, axis: int) -> Pullback:
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     parts = np.ones(index.size), index.ravel() % size, np.arange(index.size + 1)
-    taken = g.reshape(math.prod(before), index.size, math.prod(after)).swapaxes(0, 1)
-    sums = sparse.csc_array(parts, (size, index.size)) @ taken.reshape(-1, source.size // size)
-    return np.moveaxis(sums.reshape(size, *before, *after), 0, axis)
+    adder = sparse.csc_array(parts, (size, index.size))
+    n_before, n_after = math.prod(before), math.prod(after)
+
+    def pullback(g: Array) -> Array:
+        taken = g.reshape(n_before, index.size, n_after).swapaxes(0, 1)
+        sums: Array = adder @ taken.reshape(index.size, n_before * n_after)
+        return sums.reshape(size, n_before, n_after).swapaxes(0, 1).reshape(*before, size, *after)
+
+    return pullback
 
 
-def _of_take_along_axis(_: int, g: Array, __: Array, x: Array, index: Array, axis: int) -> Array:
+def _of_take_along_axis(_: int, __: Array, x: Array, index: Array, axis: int) -> Pullback:
     """No index comes twice in a row."""
-    np.put_along_axis(spread := np.zeros(x.shape), index, g, axis)
-    return spread
+
+    def pullback(g: Array) -> Array:
+        np.put_along_axis(spread := np.zeros(x.shape), index, g, axis)
+        return spread
+
+    return pullback
 
 
-def _of_concat(place: int, g: Array, _: Array, *parts: Array, axis: int) -> Array:
-    start = sum(part.shape[axis] for part in parts[:place])
-    return g.swapaxes(0, axis)[start : start + parts[place].shape[axis]].swapaxes(0, axis)
+def _of_concat(i: int, _: Array, *parts: Array, axis: int) -> Pullback:
+    start = sum(part.shape[axis] for part in parts[:i])
+    stop = start + parts[i].shape[axis]
+    return lambda g: g.swapaxes(0, axis)[start:stop].swapaxes(0, axis)
 
 
-def _of_sum(_: int, g: Array, __: Array, x: Array, axis: int, keepdims: bool) -> Array:
-    return np.broadcast_to(g if keepdims else np.expand_dims(g, axis), x.shape)
+def _of_sum(_: int, __: Array, x: Array, axis: int, keepdims: bool) -> Pullback:
+    shape = x.shape
+    return lambda g: np.broadcast_to(g if keepdims else np.expand_dims(g, axis), shape)
 
 
-def _of_extreme(_: int, g: Array, y: Array, x: Array, axis: int, keepdims: bool) -> Any:
-    g, y = (each if keepdims else np.expand_dims(each, axis) for each in (g, y))
-    return (is_extreme := x == y) * (g / is_extreme.sum(axis, keepdims=True))
+def _of_extreme(_: int, y: Array, x: Array, axis: int, keepdims: bool) -> Pullback:
+    is_extreme = x == (y if keepdims else np.expand_dims(y, axis))
+    counts = is_extreme.sum(axis, keepdims=True)
+    return lambda g: is_extreme * (g.reshape(counts.shape) / counts)
 
 
-# Each gives the adjoint of its operand number i, from the adjoint g of its result y.
-_RULES: dict[str, Callable[..., Any]] = {
-    "add": lambda i, g, y, a, b: g,
-    "subtract": lambda i, g, y, a, b: -g if i else g,
-    "multiply": lambda i, g, y, a, b: g * (a if i else b),
-    "divide": lambda i, g, y, a, b: -g * y / b if i else g / b,
-    "power": lambda i, g, y, a, b: g * (y * np.log(a) if i else b * a ** (b - 1)),
-    "negative": lambda i, g, y, a: -g,
+# Each gives the pullback to the operand number i, from the result y and the operands.
+_RULES: dict[str, Callable[..., Pullback]] = {
+    "add": lambda i, y, a, b: _same,
+    "subtract": lambda i, y, a, b: np.negative if i else _same,
+    "multiply": lambda i, y, a, b: _times(a if i else b),
+    "divide": lambda i, y, a, b: _times(-y / b if i else 1 / b),
+    "power": lambda i, y, a, b: _times(y * np.log(a) if i else b * a ** (b - 1)),
+    "negative": lambda i, y, a: np.negative,
     "matmul": _of_matmul,
-    "absolute": lambda i, g, y, a: np.where(a < 0, -g, g),
-    "maximum": lambda i, g, y, a, b: g * (a < b if i else a >= b),
-    "minimum": lambda i, g, y, a, b: g * (a >= b if i else a < b),
-    "sqrt": lambda i, g, y, a: g / np.where(y > 0, 2 * y, np.inf),
-    "exp": lambda i, g, y, a: g * y,
-    "log": lambda i, g, y, a: g / a,
-    "sin": lambda i, g, y, a: g * np.cos(a),
-    "cos": lambda i, g, y, a: -g * np.sin(a),
-    "tanh": lambda i, g, y, a: g * (1 - y * y),
-    "where": lambda i, g, y, test, a, b: g * (test if i == 1 else ~test),
-    "cast": lambda i, g, y, a, dtype: g,
+    "absolute": lambda i, y, a: _times(np.where(a < 0, -1.0, 1.0)),
+    "maximum": lambda i, y, a, b: _times(a < b if i else a >= b),
+    "minimum": lambda i, y, a, b: _times(a >= b if i else a < b),
+    "sqrt": lambda i, y, a: _times(0.5 / np.where(y > 0, y, np.inf)),
+    "exp": lambda i, y, a: _times(y),
+    "log": lambda i, y, a: _times(1 / a),
+    "sin": lambda i, y, a: _times(np.cos(a)),
+    "cos": lambda i, y, a: _times(-np.sin(a)),
+    "tanh": lambda i, y, a: _times(1 - y * y),
+    "where": lambda i, y, test, a, b: _times(test if i == 1 else ~test),
+    "cast": lambda i, y, a, dtype: _same,
     "sum": _of_sum,
     "max": _of_extreme,
     "min": _of_extreme,
     "take": _of_take,
     "take_along_axis": _of_take_along_axis,
     "concat": _of_concat,
-    "reshape": lambda i, g, y, a, shape: g.reshape(a.shape),
-    "expand_dims": lambda i, g, y, a, axis: g.reshape(a.shape),
-    "transpose": lambda i, g, y, a, axes: g.transpose(np.argsort(axes)),
+    "reshape": lambda i, y, a, shape: _shaped(a.shape),
+    "expand_dims": lambda i, y, a, axis: _shaped(a.shape),
+    "transpose": lambda i, y, a, axes: partial(np.transpose, axes=np.argsort(axes).tolist()),
 }

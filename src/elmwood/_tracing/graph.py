@@ -113,31 +113,3 @@ def graph_of(inputs: Sequence[Op], outputs: Sequence[Op], since: int = -1) -> Op
     ordered = sorted(seen.difference(inputs), key=lambda op: op.number)
     outer = [op for op in ordered if op.number < since]
     return OpGraph(inputs, ordered[len(outer) :], outputs, outer)
-
-
-def evaluate(graph: OpGraph, given: Mapping[Op, Array]) -> dict[Op, Array]:
-    """Every operation's result by NumPy, `given` those of the inputs and the outer operations."""
-    results = dict(given)
-
-    def outputs_of(inner: OpGraph, *arguments: Array) -> list[Array]:
-        found = evaluate(inner, results | dict(zip(inner.inputs, arguments, strict=True)))
-        return [found[output] for output in inner.outputs]
-
-    for op in graph.ops:
-        operands, attributes = [results[each] for each in op.inputs], op.attributes
-        result: Any
-        match op.kind:
-            case "constant":
-                result = op.example
-            case "if":
-                result = outputs_of(attributes["then" if operands[0] else "otherwise"])
-            case "item":
-                result = operands[0][attributes["place"]]
-            case "loop":
-                result = operands[0]
-                for turn in np.arange(attributes["count"]):
-                    (result,) = outputs_of(attributes["body"], turn, result)
-            case kind:
-                result = PRIMITIVES[kind](*operands, **attributes)
-        results[op] = result
-    return results

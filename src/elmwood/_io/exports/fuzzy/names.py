@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from elmwood._data.readers.account import visible
+from elmwood._data.encoding.messages import visible
 
 # FuzzyLite reads these in a rule as its keywords, hedges and functions, and x as a term's argument.
 _RESERVED = frozenset(

@@ -8,8 +8,8 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import elmwood
+from elmwood._data.encoding.messages import quoted
 from elmwood._data.readers.fitted import reading_of
-from elmwood._data.readers.names import quoted
 from elmwood._io.exports.onnx.writer import model_proto
 from elmwood._io.exports.outcome import Exported
 from elmwood._io.exports.traced.check import checked
