@@ -10,7 +10,8 @@ import pandas as pd
 import pytest
 
 from elmwood._cli import large, main, training
-from elmwood._data.readers import chunks, joined
+from elmwood._data.readers import joined
+from elmwood._data.readers.formats import chunks
 from elmwood._data.sources import survey
 
 RNG = np.random.default_rng(0)

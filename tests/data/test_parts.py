@@ -23,6 +23,7 @@ from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
 from elmwood._cli import main
 from elmwood._data.sources import source, survey
 from elmwood._data.sources.source import Batches
+from elmwood._solvers.growth.tuning import TUNING
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(9000, 4))
@@ -132,7 +133,7 @@ def test_target_means_do_not_leak_through_the_sample():
     ids=lambda model: type(model).__name__,
 )
 def test_models_train_on_a_cluster(on_cluster, model, monkeypatch):
-    monkeypatch.setattr("elmwood._solvers.growth.policy._MOST_ROWS", 2500)
+    monkeypatch.setitem(vars(TUNING), "max_rows", 2500)
     table = dd.from_pandas(FRAME.assign(label=LABELS), npartitions=3)
     model.fit(table.drop(columns="label"), table["label"])
     chances = model.predict_proba(table)

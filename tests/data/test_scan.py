@@ -14,9 +14,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import elmwood
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer, read_table, scan
-from elmwood._data.readers import chunks, joined, spool
-from elmwood._data.readers.dialect import Dialect
-from elmwood._data.readers.lines import Lines
+from elmwood._data.readers import cache, joined
+from elmwood._data.readers.formats import chunks
+from elmwood._data.readers.formats import parquet as parquet_format
+from elmwood._data.readers.formats.dialect import Dialect
+from elmwood._data.readers.formats.lines import Lines
 from elmwood._data.sources import survey
 
 RNG = np.random.default_rng(0)
@@ -41,7 +43,7 @@ PLAIN = FRAME.drop(columns="town").to_csv(index=False).splitlines(keepends=True)
 def _small_parts(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(chunks, "_TEXT_BYTES", 30_000)
-    monkeypatch.setattr(chunks, "_ROWS", (700, 700))
+    monkeypatch.setattr(parquet_format, "_ROWS", (700, 700))
     monkeypatch.setattr(joined, "_SAMPLE_ROWS", (400, 400))
     monkeypatch.setattr(survey, "_POOL_ROWS", (1000, 1000))
 
@@ -189,7 +191,7 @@ def test_text_is_parsed_once_where_there_is_room(room, monkeypatch):
 
     monkeypatch.setattr(Lines, "table", lambda *each: parsed.append(each[0].data) or parse(*each))
     if room == "runs out":
-        monkeypatch.setattr(spool, "has_room", lambda _: len(parsed) <= 3)
+        monkeypatch.setattr(cache, "has_room", lambda _: len(parsed) <= 3)
     elif room == "write fails":
         monkeypatch.setattr(pa.ipc, "new_stream", failing)
     data = scan("d")
@@ -209,7 +211,7 @@ def test_only_the_target_is_read_to_count_parquet(monkeypatch):
 
 
 def test_rows_that_are_left_out_are_reported(monkeypatch):
-    monkeypatch.setattr("elmwood._data.readers.lines._ROWS_PER_RAGGED", 100)
+    monkeypatch.setattr("elmwood._data.readers.formats.lines._ROWS_PER_RAGGED", 100)
     write("t", with_lines(at1000="1,2\n", at2500="3,4\n"))
     with pytest.warns(UserWarning, match=r"Left out ragged rows: 2 \(line 1001 has 2 cells"):
         ELMRegressor(10).fit(scan("t"), "price")

@@ -20,7 +20,7 @@ from scipy.io import loadmat, savemat
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from elmwood import read_table
-from elmwood._data.readers import matrices, packed
+from elmwood._data.readers.formats import matrices, packed
 
 X = np.random.default_rng(0).normal(size=(30, 3)).round(4)
 Y = np.arange(30) % 2

@@ -10,8 +10,10 @@ import pytest
 
 import elmwood
 from elmwood import read_table
-from elmwood._data.readers.dates import parse_dates
-from elmwood._data.readers.numbers import parse_numbers
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.table import as_table
+from elmwood._data.readers.columns.dates import parse_dates
+from elmwood._data.readers.columns.numbers import parse_numbers
 
 MEASURED = [f"{k * 1.37:.2f}" for k in range(40)]
 
@@ -114,7 +116,7 @@ def test_codes_keep_their_zeros_and_are_found_without_them(read):
     assert read({"area": ["01067", "80331"] * 10}, number="area").X["area"][0].as_py() == 1067
 
 
-def test_records_that_pad_every_number_hold_amounts(tmp_path):
+def test_records_that_pad_every_number_hold_numbers(tmp_path):
     (tmp_path / "t").write_text("".join(f"{k:03} {k * k:04} {k % 2}\n" for k in range(5, 40)))
     assert read_table(tmp_path / "t").X.to_pylist()[0] == {"column1": 5, "column2": 25}
 
@@ -129,7 +131,7 @@ def test_a_mostly_numeric_column_is_never_a_category_in_silence(read):
     with pytest.raises(ValueError, match=r"row 41 of column 'x': 'about 3' is not a number"):
         read({"x": [*MEASURED, "about 3"]})
     assert read({"x": [*MEASURED, "about 3"]}, missing="about 3").X["x"].null_count == 1
-    assert "'refused' read as a gap" in repr(read({"x": [*MEASURED, "refused"]}))
+    assert "'refused' read as missing" in repr(read({"x": [*MEASURED, "refused"]}))
     assert "mixes numbers with '3+'" in repr(read({"x": ["0", "1", "2", "3+"] * 10}))
 
 
@@ -266,3 +268,19 @@ def test_a_file_is_read_for_a_model_that_python_fitted(read):
     data = read({"X": frame["x"], "code": frame["code"], "same": frame["same"]}, like=model)
     assert data.y is None
     np.testing.assert_allclose(model.predict(data.X), model.predict(frame))
+
+
+@pytest.mark.parametrize("numbers", [["1.5", "2.5", "3.5"], []])
+def test_the_encoder_and_the_reader_agree_on_what_is_missing(tmp_path, numbers):
+    words = ["#N/A", "#DIV/0!", "\\N", "<NA>", "n.a.", "--", "Missing", "none", "\u200b?"]
+    frame = pd.DataFrame({f"x{j}": [*numbers, "NA", word] * 9 for j, word in enumerate(words)})
+    frame.assign(y=np.arange(len(frame)) / 7).to_csv(tmp_path / "t.csv", index=False)
+    table = elmwood.read_table(tmp_path / "t.csv")
+    from_file, from_frame = (learn_encoder(as_table(X)) for X in (table.X, frame))
+    if numbers:
+        assert from_frame.kinds() == from_file.kinds() == dict.fromkeys(frame, "number")
+        assert from_frame.numbers.centre.tolist() == [2.5] * len(words)
+    else:
+        answers = {"x1", "x4", "x5", "x6", "x7"}
+        assert set(from_file.kinds()) == answers
+        assert {name for name, kind in from_frame.kinds().items() if kind != "ignored"} == answers

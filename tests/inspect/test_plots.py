@@ -196,7 +196,7 @@ def test_bad_input_is_named(fuzzy, elm, table, ax):
         (ValueError, "Did you mean 'town'", plots.feature_effect, elm, X, "towns"),
         (ValueError, "Positions are 0 to 4", plots.feature_effect, elm, X, 5),
         (ValueError, "ignores the column 'same'", plots.feature_effect, elm, X, "same"),
-        (ValueError, "only gaps", plots.feature_effect, elm, X[:5], "x"),
+        (ValueError, "only missing values", plots.feature_effect, elm, X[:5], "x"),
         (ValueError, "missing: 'x'", plots.rule_firing, fuzzy, X.drop(columns="x")),
         (ValueError, "must match", plots.rule_firing, fuzzy, X, y[:5]),
         (ValueError, "in one step", plots.training_curve, elm),

@@ -21,7 +21,7 @@ def new_model(name: str, task: str, seed: int, settings: Sequence[str] = ()) -> 
     """An unfitted estimator. Each setting is NAME=VALUE."""
     if task not in MODELS[name]:
         raise ValueError(
-            f"--model {name} predicts classes, but the target was read as amounts. "
+            f"--model {name} predicts classes, but the target was read as continuous. "
             "Pass --task classify, or choose another model."
         )
     model = getattr(elmwood, MODELS[name][task])(random_state=seed)

@@ -22,7 +22,7 @@ from elmwood._data.blocks.scores import Predictions
 from elmwood._data.blocks.splits import hashed_hold_out
 from elmwood._data.readers.account import describe_columns, describe_file
 from elmwood._data.readers.dataset import Dataset
-from elmwood._data.readers.files import files_in, spooled
+from elmwood._data.readers.files import files_in, with_disk_cache
 from elmwood._data.readers.fitted import adopt
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.stream import read_sample
@@ -109,7 +109,7 @@ class InParts:
         if scale.scheduler:  # whose workers have other working folders
             found = files_in([str(Path(source).absolute())])
         else:
-            found = spooled(files_in([source]))
+            found = with_disk_cache(files_in([source]))
         status.step(f"Reading {source}")
         sample, n_rows = read_sample(source, found, layout, roles, partial(status, "row", total=0))
         if len(sample.kept) < n_rows:

@@ -1,11 +1,10 @@
-# mypy: disable-error-code="arg-type, assignment"
 """Encoded rows, read a block at a time and reduced on all cores."""
 
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +25,8 @@ _SCRATCH_BYTES = 2**30
 _SPARSE_GAIN = 32
 # Below this many multiplications, starting a thread costs more than it saves.
 _THREAD_WORK = 2**23
+# Typed as the array that nearly every reader of a block knows it to have.
+_ABSENT = cast(Array, None)
 
 
 @record("block")
@@ -34,8 +35,8 @@ class Block:
     """Inputs `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
 
     x: Array
-    t: Array = None
-    w: Array = None
+    t: Array = _ABSENT
+    w: Array = _ABSENT
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -54,8 +55,8 @@ class Block:
         weighted = any(block.w is not None for block in blocks)
         return Block(
             sparse.vstack(inputs, "csr") if sparse.issparse(inputs[0]) else xp.concat(inputs),
-            xp.concat([block.t for block in blocks]) if has_targets else None,
-            xp.concat([block.weights() for block in blocks]) if weighted else None,
+            xp.concat([block.t for block in blocks]) if has_targets else _ABSENT,
+            xp.concat([block.weights() for block in blocks]) if weighted else _ABSENT,
         )
 
 

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, no-any-return"
 """The one sampler: a bounded sample to choose a model on, with enough rows of rare classes."""
 
 from collections.abc import Iterator
@@ -44,11 +43,11 @@ def draw_sample(
     return RowSample(*with_rare_classes(block, rows, least_per_class, rng))
 
 
-class _Drawn(NamedTuple):
-    """Rows with their lots, and how many rows of each class they were drawn from."""
+class _RareRows(NamedTuple):
+    """Rows with their random keys, and how many rows of each class they were drawn from."""
 
     block: Block
-    lots: Array
+    keys: Array
     totals: Array
 
 
@@ -64,17 +63,17 @@ def with_rare_classes(
         return sample, np.ones(len(is_rare))
     projection = rng.normal(size=rows.n_inputs)
 
-    def rare_rows(block: Block) -> _Drawn:
+    def rare_rows(block: Block) -> _RareRows:
         rare = block[np.flatnonzero(block.t @ is_rare)]
-        return _Drawn(rare, lots_of(rare.x, projection), rare.t.sum(axis=0, dtype=float))
+        return _RareRows(rare, lots_of(rare.x, projection), rare.t.sum(axis=0, dtype=float))
 
-    def merge(*parts: _Drawn) -> _Drawn:
-        blocks, lots, totals = zip(*parts, strict=True)
-        block, lot = Block.stack(blocks), np.concatenate(lots)
-        lowest = np.flatnonzero(ranks_in_class(block.t.argmax(axis=1), lot) < wanted)
-        return _Drawn(block[lowest], lot[lowest], sum(totals))
+    def merge(*parts: _RareRows) -> _RareRows:
+        blocks, keys, totals = zip(*parts, strict=True)
+        block, key = Block.stack(blocks), np.concatenate(keys)
+        lowest = np.flatnonzero(ranks_in_class(block.t.argmax(axis=1), key) < wanted)
+        return _RareRows(block[lowest], key[lowest], np.sum(totals, axis=0))
 
-    def task(blocks: Iterator[Block]) -> _Drawn:
+    def task(blocks: Iterator[Block]) -> _RareRows:
         return reduce(merge, map(rare_rows, blocks))
 
     width = rows.n_inputs + rows.n_outputs
@@ -86,11 +85,12 @@ def with_rare_classes(
 
 def lots_of(x: Array, projection: Array) -> Array:
     """A number from 0 up to 1 for each row. Its own values decide it, the same on any worker."""
-    return np.sin(x @ projection + np.arange(x.shape[0])) * 1e6 % 1
+    keys: Array = np.sin(x @ projection + np.arange(x.shape[0])) * 1e6 % 1
+    return keys
 
 
-def ranks_in_class(labels: Array, lots: Array) -> Array:
-    """Each row's place, from 0, among the rows with its label in the order of their lots."""
-    order, ranks = np.lexsort((lots, labels)), np.empty(len(labels), np.intp)
+def ranks_in_class(labels: Array, keys: Array) -> Array:
+    """Each row's place, from 0, among the rows with its label in the order of their keys."""
+    order, ranks = np.lexsort((keys, labels)), np.empty(len(labels), np.intp)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks

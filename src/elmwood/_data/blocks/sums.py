@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """What a least-squares readout needs of the rows of [H, T], in two forms that can be merged."""
 
 import itertools

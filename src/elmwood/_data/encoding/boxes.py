@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Boxes of encoded features: the one that the training rows span, and those that users ask for."""
 
 import datetime
@@ -37,7 +36,8 @@ class Box:
 
     @property
     def radius(self) -> Array:
-        return (self.high - self.low) / 2
+        radius: Array = (self.high - self.low) / 2
+        return radius
 
     @property
     def reach(self) -> Array:
@@ -126,7 +126,7 @@ class Space:
         return place
 
     def box(self, region: Mapping[Any, Any] | None, known: tuple[int, ...] = ()) -> Box:
-        """It holds every encoded row of the region. The features in `known` have no gaps."""
+        """It holds every encoded row of the region. The features in `known` are never missing."""
         low, high = self._whole()
         scaling, present = self.encoder.numbers, list(known)
         for feature, given in (region or {}).items():
@@ -138,8 +138,8 @@ class Space:
                 present.append(place)
             else:
                 _ends(given, self.encoder.name(column))
-        marks = len(scaling.columns) + np.flatnonzero(np.isin(scaling.gaps, present))
-        high[marks] = 0
+        indicators = len(scaling.columns) + np.flatnonzero(np.isin(scaling.gaps, present))
+        high[indicators] = 0
         return Box(low, high)
 
     def point(self, point: Any) -> Array:
@@ -156,7 +156,7 @@ class Space:
         row = np.empty((1, encoder.n_columns), object)
         for column, cell in cells.items():
             row[0, column] = _in_days(cell) if column in encoder.dates else cell
-        return encoder.encode(as_table(row), slice(0, 1), "float64")[0]
+        return encoder.encode(as_table(row), slice(0, 1), "float64").ravel()
 
     def numbers(self, point: Array) -> dict[str, float]:
         """An encoded point's numeric columns, in their own units."""
@@ -172,7 +172,7 @@ class Space:
         return next((each for each in self.encoder.categories if each.column == column), None)
 
     def _whole(self) -> tuple[Array, Array]:
-        """The training range, with any gaps and any levels, new ones too."""
+        """The training range, with any missing values and any levels, new ones too."""
         count = len(self.encoder.numbers.columns)
         low, high = np.zeros(self.encoder.width), np.ones(self.encoder.width)
         for place in range(count):

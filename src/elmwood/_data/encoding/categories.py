@@ -1,7 +1,7 @@
-# mypy: disable-error-code="assignment, no-any-return, operator"
 """Turning a categorical column into numbers."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,12 +19,13 @@ from elmwood._data.encoding.targets import usual_limits
 from elmwood._records import record
 
 _FOLDS = 5
-_MOST_MARKED = 256
-_MOST_MARKED_BESIDE_MEANS = 32
+FEW_LEVELS = 32
+"""Up to this many, each level has an indicator. Among more, one seen once may be a name."""
+_MOST_INDICATORS = 256
 _MOST_MEANS = 8
 _QUANTILE_ROWS = 4096
 # Tukey's outer fences lie this many interquartile ranges out.
-_FENCE, _CHANCE = 3, 0.05
+_FENCE, _SIGNIFICANCE = 3, 0.05
 MOST_STAND_INS = 64
 """The most predictions that are averaged for one row."""
 
@@ -60,7 +61,7 @@ class Category:
     levels: tuple[str | None, ...]
     n_marked: int
     means: Array
-    counts: tuple[int, ...] = field(default=(), compare=False)
+    counts: tuple[int, ...] = field(compare=False)
     n_rare: int = field(default=0, compare=False)
     exact: bool = False
 
@@ -74,13 +75,11 @@ class Category:
 
     @cached_property
     def spellings(self) -> Spellings:
-        return Spellings(self.levels, self.exact)
+        return Spellings(self.levels, exact=self.exact)
 
     @cached_property
     def stand_ins(self) -> StandIns:
-        counts = np.zeros(len(self.levels) + 1)
-        counts[: len(self.counts)] = self.counts
-        counts[-1] = self.n_rare or not counts.any()
+        counts = np.array([*self.counts, self.n_rare])
         codes = np.flatnonzero(counts)
         if self.means.size:
             # In the order of their effects, a few strata stand well for thousands of levels.
@@ -97,8 +96,8 @@ class Category:
 
     def write(self, codes: Array, folds: Array | None, out: Array) -> None:
         """Fill `out`, which starts as zeros."""
-        (marked,) = (codes < self.n_marked).nonzero()
-        out[marked, codes[marked]] = 1
+        (rows,) = (codes < self.n_marked).nonzero()
+        out[rows, codes[rows]] = 1
         if self.means.size:
             means = self.means[folds, codes] if self.means.ndim == 3 else self.means[codes]
             out[:, self.n_marked :] = means
@@ -108,7 +107,11 @@ class Category:
 
 
 def learn_category(
-    table: Table, column: int, rows: Index, targets: Array, keeps_constants: bool = False
+    table: Table,
+    column: int,
+    rows: Index,
+    targets: Callable[[], Array] | None,
+    keeps_constants: bool = False,
 ) -> Category | None:
     """None if the column cannot help: it is constant, or its values do not repeat.
 
@@ -124,34 +127,34 @@ def learn_category(
     if (len(levels) == 1 and not keeps_constants) or (not repeated and len(levels) > 8):
         return None
 
-    def keeping(n_kept: int, n_marked: int, means: Array = None) -> Category:
+    def keeping(n_kept: int, n_marked: int, means: Array | None = None) -> Category:
         kept = tuple(counts[level] for level in levels[:n_kept])
         means = np.zeros((0, 0)) if means is None else means
         n_rare = len(places) - sum(kept)
         return Category(column, tuple(levels[:n_kept]), n_marked, means, kept, n_rare)
 
-    if len(levels) <= _MOST_MARKED_BESIDE_MEANS:
+    if len(levels) <= FEW_LEVELS:
         return keeping(len(levels), len(levels))
     if targets is None:
-        return keeping(repeated, min(repeated, _MOST_MARKED))
+        return keeping(repeated, min(repeated, _MOST_INDICATORS))
     common = sum(count >= max(5, len(places) / 500) for count in counts.values())
-    n_marked = min(common, _MOST_MARKED_BESIDE_MEANS)
+    n_marked = min(common, FEW_LEVELS)
     codes, values = keeping(len(levels), 0).codes(cells, places), targets()
     limits = usual_limits(values[:: -(-len(values) // _QUANTILE_ROWS)])
     is_apart = _stand_apart(codes, len(levels), values, limits)
     directions = _main_directions(values.clip(*limits))
-    # Such a level's mark says it all. Its mean would be shrunk, and would vary by the fold.
+    # Such a level's indicator says it all. Its mean would be shrunk, and would vary by the fold.
     directions[is_apart[codes]] = 0
     means = _cross_fitted_means(codes, len(levels), folds_of(table, rows), directions)
-    is_marked = is_apart | (np.arange(len(levels)) < n_marked)
-    order = np.argsort(~is_marked, kind="stable")
+    has_indicator = is_apart | (np.arange(len(levels)) < n_marked)
+    order = np.argsort(~has_indicator, kind="stable")
     levels = [levels[code] for code in order]
     # A value seen once may be a name or an address, and its mean gives away that row's target.
-    return keeping(repeated, int(is_marked.sum()), means[:, [*order[:repeated], -1]])
+    return keeping(repeated, int(has_indicator.sum()), means[:, [*order[:repeated], -1]])
 
 
 def rows_for_levels(table: Table, column: int, sample: Index, counted: Array | None) -> Index:
-    """All rows if each of the column's levels can have a mark, so that no rare one is missed."""
+    """All rows if each of the column's levels can have an indicator, so none is missed."""
     every = slice(0, table.n_rows) if counted is None else counted
     if isinstance(sample, slice) or (counted is not None and len(sample) == len(counted)):
         return sample
@@ -159,7 +162,7 @@ def rows_for_levels(table: Table, column: int, sample: Index, counted: Array | N
     def has_few(rows: Index) -> bool:
         cells, places = table.distinct(rows, column)
         present = np.flatnonzero(np.bincount(places)).tolist()
-        return len({level_of(cells[place]) for place in present}) <= _MOST_MARKED_BESIDE_MEANS
+        return len({level_of(cells[place]) for place in present}) <= FEW_LEVELS
 
     return every if has_few(sample[::64]) and has_few(every) else sample
 
@@ -176,26 +179,26 @@ def _stand_apart(codes: Array, n_levels: int, targets: Array, limits: Array) -> 
     low, high = np.quantile(targets[:: -(-len(targets) // _QUANTILE_ROWS)], [0.25, 0.75], axis=0)
     reach = np.where(high - low > 1e-9, _FENCE * (high - low), np.inf)
     low, high = np.maximum(low - reach, limits[0]), np.minimum(high + reach, limits[1])
-    counts, chances = np.bincount(codes, minlength=n_levels), np.ones(n_levels)
+    counts, p_values = np.bincount(codes, minlength=n_levels), np.ones(n_levels)
     sides = np.hstack([targets < low, targets > high])
     for is_far in sides.T[sides.any(axis=0)]:
         far = np.bincount(codes[is_far], minlength=n_levels)
         (some,) = np.nonzero((far > 1) & (2 * far >= counts))
         tail = bdtrc(far[some] - 1, counts[some], is_far.mean())
-        chances[some] = np.minimum(chances[some], tail)
-    is_apart = chances * np.count_nonzero(counts > 1) < _CHANCE
-    is_apart[np.argsort(chances, kind="stable")[_MOST_MARKED_BESIDE_MEANS:]] = False
+        p_values[some] = np.minimum(p_values[some], tail)
+    is_apart = p_values * np.count_nonzero(counts > 1) < _SIGNIFICANCE
+    is_apart[np.argsort(p_values, kind="stable")[FEW_LEVELS:]] = False
     return is_apart
 
 
 def _main_directions(targets: Array) -> Array:
-    """The leading principal components of the targets with tamed tails, of unit variance."""
+    """The leading principal components of the targets with compressed tails, of unit variance."""
     low, middle, high = np.quantile(
         targets[:: -(-len(targets) // _QUANTILE_ROWS)], [0.25, 0.5, 0.75], axis=0
     )
     is_spread = high - low > 1e-9
-    tamed = np.arcsinh((targets - middle) / np.where(is_spread, high - low, 1))
-    targets = np.where(is_spread, tamed, targets)
+    compressed = np.arcsinh((targets - middle) / np.where(is_spread, high - low, 1))
+    targets = np.where(is_spread, compressed, targets)
     centred = targets - targets.mean(axis=0)
     variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
     kept = np.flatnonzero(variances > 1e-9 * variances[-1])[-_MOST_MEANS:]

@@ -1,4 +1,7 @@
-"""What a cell of no fixed type means: a number, a date, a gap or a category."""
+"""What a cell of no fixed type is: a number, a date, a missing value or a category.
+
+The encoder and the readers of files both go by the spellings here.
+"""
 
 import datetime
 import math
@@ -11,7 +14,16 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 
-_GAP_MARKS = frozenset({"", "?", "na", "n/a", "nan", "null", "none", "-"})
+# Missing values in any column, spelled exactly so: "Na" may be sodium, and "None" an answer.
+MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
+MISSING += ["\\N", "<null>"]
+# Missing values among numbers and dates, in any letter case.
+MISSING_NUMBERS = frozenset(map(str.lower, MISSING)).union(
+    ["-", "--", "–", "—", ".", "..", "n.a.", "#na", "nat", "-nan", "none", "missing"],
+    ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"],
+)
+PADDING = " \t\r\n\0\u00a0\u200b"
+TRUTH_VALUES = {"false": 0, "true": 1}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _NUMBER = (float, numbers.Real, Decimal, np.bool_)
 # A column with fewer distinct numbers than this may well be codes, such as 1, 2, 3, "4+".
@@ -23,15 +35,21 @@ def is_gap(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
-def iso_date(text: Any) -> datetime.datetime | None:
+def iso_date(text: str) -> datetime.datetime | None:
     try:
         return datetime.datetime.fromisoformat(text) if text[4:5] == "-" else None
     except ValueError:
         return None
 
 
+def _text(cell: object) -> str:
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
 def _is_date(cell: Any) -> bool:
-    return isinstance(iso_date(cell) if isinstance(cell, str) else _start(cell), datetime.date)
+    if isinstance(cell, str | bytes):
+        return iso_date(_text(cell).strip(PADDING)) is not None
+    return isinstance(_start(cell), datetime.date)
 
 
 def _start(cell: Any) -> Any:
@@ -40,14 +58,15 @@ def _start(cell: Any) -> Any:
 
 
 def _number(cell: Any) -> float | None:
-    """The cell's number, NaN for a gap, or None for text."""
+    """The cell's number, NaN if it is missing, or None for text."""
     if isinstance(cell, str | bytes):
         try:
             return float(cell)
         except ValueError:
-            if cell.strip().lower() in _GAP_MARKS:
+            text = _text(cell).strip(PADDING)
+            if text.lower() in MISSING_NUMBERS:
                 return math.nan
-            if (cell := iso_date(cell)) is None:
+            if (cell := iso_date(text)) is None:
                 return None
     if isinstance(cell, _NUMBER):
         return float(cell)
@@ -74,14 +93,14 @@ def numbers_from(cells: list[Any], column: str) -> Array:
 
 
 def level_of(cell: Any) -> str | None:
-    """A category's name, the same for 1, 1.0 and "1". None stands for a gap."""
+    """A category's name, the same for 1, 1.0 and "1". None stands for a missing value."""
     if isinstance(cell, str):
         return str(cell)
     if is_gap(cell):
         return None
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return _text(cell)
 
 
 def quantity_of(cell: Any) -> str | None:
@@ -108,6 +127,10 @@ def kind_of(cells: list[Any], column: str) -> Literal["number", "date", "categor
     values = {cell: _number(cell) for cell in counts}
     text = [cell for cell, value in values.items() if value is None]
     read = [cell for cell, value in values.items() if value is not None and not math.isnan(value)]
+    if not read:
+        # With no number beside them, words such as "none" and "missing" are answers.
+        words = (_text(cell).strip(PADDING) for cell in counts if not is_gap(cell))
+        return "category" if text or any(word not in MISSING for word in words) else "number"
     if not text:
         if any(map(_is_date, read)):
             return "date"

@@ -1,5 +1,4 @@
-# mypy: disable-error-code="no-any-return"
-"""How the features vary together, from which a gap that training never had is imputed."""
+"""How the features vary together, to impute a column that was never missing in training."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,8 +12,8 @@ from elmwood._data.encoding.categories import MOST_STAND_INS
 from elmwood._data.encoding.numbers import Numbers
 from elmwood._records import record
 
-NUMBER, GAP = -1, -2
-"""Codes for a column's number and the mark of its gaps. A level's mark has the level's code."""
+NUMBER, INDICATOR = -1, -2
+"""Codes for a column's number and its missing indicator. A level's indicator has its code."""
 SAMPLE = 1024
 _MOST_FACTORS, _WIDE, _MOST_WIDE_FACTORS = 64, 128, 24
 # Each factor and each stratum rests on at least this many rows, so that none is a row.
@@ -31,7 +30,7 @@ class Covariance:
 
     In their columns' units they have this `mean` and `spread`. Standardised, their covariance is
     `loadings @ loadings.T + diag(noise)`, and `strata` holds the shape of each one's residuals.
-    `is_sampled` if training had more rows, among which a rare gap may have gone unmarked.
+    `is_sampled` if training had more rows, in which a rare missing value may have been overlooked.
 
     Draws are held within `ends`, as two rows in the columns' units. For a proof's sake, they may
     instead be held within `limits` of the encoded features, and may ignore those at `unheeded`.
@@ -58,7 +57,8 @@ class Covariance:
         white = np.take_along_axis(self.strata, turns * len(self.strata) // MOST_STAND_INS, 0)
         white, root = white - white.mean(axis=0, dtype=float), np.sqrt(self.noise)
         axes, sizes, _ = np.linalg.svd(self.loadings / root[:, None], full_matrices=False)
-        return (white + (white @ axes * (np.hypot(1, sizes) - 1)) @ axes.T) * root
+        draws: Array = (white + (white @ axes * (np.hypot(1, sizes) - 1)) @ axes.T) * root
+        return draws
 
     def within(self, box: Array, keys: list[tuple[int, int]], numbers: Numbers) -> Covariance:
         """With `ends` that lie in a box of encoded features, however scaling them rounds."""
@@ -76,7 +76,7 @@ class Covariance:
         return np.array([place.get(key, -1) for key in own], np.intp), centre, scale
 
     def imputer(self, keys: list[tuple[int, int]], numbers: Numbers) -> Imputer | None:
-        """For an encoder with these `keys` and `numbers`. None if no gap could need one."""
+        """For an encoder with these `keys` and `numbers`. None if no column could need one."""
         count = len(numbers.columns)
         places, centre, scale = self._aligned(keys, numbers)
         kept = np.flatnonzero((places >= 0) & (self.spread / scale[places] > 0))
@@ -101,7 +101,7 @@ class Covariance:
 class Imputer:
     """A covariance in an encoder's terms: its features lie at `places`, with these moments.
 
-    `fillable` tells the numbers that have no mark for their gaps. `weights` is a column of
+    `fillable` tells the numbers that have no missing indicator. `weights` is a column of
     the noise's precisions. `loadings` and `draws` hold no more than float32 does.
     """
 
@@ -122,26 +122,28 @@ class Imputer:
         """
         weighted = is_known * self.weights * self.loadings
         prior = self.mean + self.spread * self.draws
-        pulls = ((x - prior) / self.spread) @ weighted
-        factors = (solve or _solve)(self._precision(weighted), pulls)
+        projections = ((x - prior) / self.spread) @ weighted
+        factors = (solve or _solve)(self._precision(weighted), projections)
         return (prior + factors @ (self.loadings.T * self.spread)).clip(*self.limits)
 
     def is_free(self, drawn: Array) -> Array:
         """Whether each value lies off its limits, and so moves with the known features."""
-        return (self.limits[0] < drawn) & (drawn < self.limits[1])
+        return np.asarray((self.limits[0] < drawn) & (drawn < self.limits[1]))
 
     def through_gaps(self, slopes: Array, is_known: Array) -> Array:
         """What the known features' `slopes` (rows, outputs, features) gain by moving the draws."""
         weighted = is_known * self.weights * self.loadings
-        pulls = (slopes * ~is_known.mT * self.spread) @ self.loadings
-        return _solve(self._precision(weighted), pulls) @ weighted.mT / self.spread
+        projections = (slopes * ~is_known.mT * self.spread) @ self.loadings
+        gains: Array = _solve(self._precision(weighted), projections) @ weighted.mT / self.spread
+        return gains
 
     def _precision(self, weighted: Any) -> Any:
         return self.loadings.T @ weighted + np.eye(self.rank)
 
 
 def _solve(symmetric: Array, rows: Array) -> Array:
-    return np.linalg.solve(symmetric, rows.mT).mT
+    solved: Array = np.linalg.solve(symmetric, rows.mT).mT
+    return solved
 
 
 def factor_model(x: Array) -> tuple[Array, Array, Array, Array, Array]:
@@ -193,7 +195,8 @@ def _are_related(unit: Array) -> Array:
     products = single @ single.T
     np.fill_diagonal(products, 0)
     by_chance = np.tanh(np.sqrt(2 * np.log(10 * size) / count))
-    return np.abs(products, out=products).max(axis=1) > count * by_chance
+    is_related: Array = np.abs(products, out=products).max(axis=1) > count * by_chance
+    return is_related
 
 
 def _principal_axes(unit: Array) -> tuple[Array, Array]:
@@ -213,11 +216,13 @@ def _principal_axes(unit: Array) -> tuple[Array, Array]:
 
 def _residuals(unit: Array, loadings: Array, noise: Array) -> Array:
     """Of each feature, from its conditional mean given all the others."""
-    root = np.sqrt(noise)[:, None]
     if len(unit) <= _WIDE:
         precision = np.linalg.inv(loadings @ loadings.T + np.diag(noise))
-        return precision / precision.diagonal()[:, None] @ unit
-    axes, sizes, _ = np.linalg.svd(loadings / root, full_matrices=False)
-    axes *= sizes / np.hypot(1, sizes)
-    own = np.maximum(1 - np.square(axes).sum(axis=1, keepdims=True), 1e-12)
-    return (unit - (axes * root) @ ((axes / root).T @ unit)) / own
+        residuals: Array = precision / precision.diagonal()[:, None] @ unit
+    else:
+        root = np.sqrt(noise)[:, None]
+        axes, sizes, _ = np.linalg.svd(loadings / root, full_matrices=False)
+        axes *= sizes / np.hypot(1, sizes)
+        own = np.maximum(1 - np.square(axes).sum(axis=1, keepdims=True), 1e-12)
+        residuals = (unit - (axes * root) @ ((axes / root).T @ unit)) / own
+    return residuals

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """A raw table in, a matrix of scaled features out, the same way at training and prediction."""
 
 import functools
@@ -14,7 +13,14 @@ from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Index
 from elmwood._data.encoding.categories import Category, folds_of, learn_category, rows_for_levels
 from elmwood._data.encoding.cells import kind_of
-from elmwood._data.encoding.covariance import GAP, NUMBER, SAMPLE, Covariance, Imputer, factor_model
+from elmwood._data.encoding.covariance import (
+    INDICATOR,
+    NUMBER,
+    SAMPLE,
+    Covariance,
+    Imputer,
+    factor_model,
+)
 from elmwood._data.encoding.kept import completed
 from elmwood._data.encoding.kinds import require_quantity
 from elmwood._data.encoding.messages import nearest, quoted
@@ -41,11 +47,11 @@ class Feature:
 @record("encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Features come in this order: numbers, marks of their gaps, then each category's.
+    """Features come in this order: numbers, their missing indicators, then each category's.
 
     `durations` is None if it is not known which of the numbers were durations. Without a
-    `covariance`, every gap lies at its column's centre. The last `n_late` columns joined a stream
-    later, and a table may lack them.
+    `covariance`, a missing number lies at its column's centre. The last `n_late` columns joined
+    a stream later, and a table may lack them.
     """
 
     n_columns: int
@@ -106,7 +112,7 @@ class Encoder:
         """Each feature's column and code, which stay the same when a stream adds others."""
         columns = self.numbers.columns
         keys = [(j, NUMBER) for j in columns.tolist()]
-        keys += [(j, GAP) for j in columns[self.numbers.gaps].tolist()]
+        keys += [(j, INDICATOR) for j in columns[self.numbers.gaps].tolist()]
         return keys + [(c.column, code) for c in self.categories for code in range(c.width)]
 
     @functools.cached_property
@@ -147,10 +153,10 @@ class Encoder:
         rows: Index,
         dtype: str,
         codes: list[Array] | None = None,
-        on_unmarked: Callable[[], None] | None = None,
+        on_missing: Callable[[], None] | None = None,
     ) -> Array:
         """`codes` are each category's for these rows, if they have been looked up."""
-        numeric = self.numbers.encode(table, rows, dtype, on_unmarked)
+        numeric = self.numbers.encode(table, rows, dtype, on_missing)
         if not self.categories:
             return numeric
         codes = codes or [
@@ -266,21 +272,23 @@ def learn_encoder(
 
 
 def _learn_covariance(encoder: Encoder, table: Table, counted: Array | None) -> Covariance | None:
-    """Of the numbers and the marks. None if every number has a mark for its gaps."""
+    """Of the numbers and the indicators. None if every number has a missing indicator."""
     numbers = encoder.numbers
     if numbers.stays_sparse or len(numbers.gaps) == len(numbers.columns):
         return None
-    marks = [replace(each, means=np.zeros((0, 0))) for each in encoder.categories if each.n_marked]
-    marked = replace(encoder, categories=tuple(marks))
-    rows = fixed_sample(table, min(SAMPLE, max(2**18 // marked.width, 256)), counted)
-    x = np.ascontiguousarray(marked.encode(table, rows, "float64").T)
+    indicators = [
+        replace(each, means=np.zeros((0, 0))) for each in encoder.categories if each.n_marked
+    ]
+    with_indicators = replace(encoder, categories=tuple(indicators))
+    rows = fixed_sample(table, min(SAMPLE, max(2**18 // with_indicators.width, 256)), counted)
+    x = np.ascontiguousarray(with_indicators.encode(table, rows, "float64").T)
     is_sampled = table.n_rows > sample_size(len(numbers.columns))
     ends = ranges_of(x.T)
     mean, spread, loadings, noise, strata = factor_model(x)
     own, scale = slice(len(numbers.columns)), np.nan_to_num(numbers.scale, posinf=0)
     mean[own], spread[own] = numbers.centre + scale * mean[own], scale * spread[own]
     ends[:, own] = numbers.centre + scale * ends[:, own]
-    columns, codes = np.array(marked.keys(), np.int32).T.copy()
+    columns, codes = np.array(with_indicators.keys(), np.int32).T.copy()
     return Covariance(columns, codes, mean, spread, loadings, noise, strata, is_sampled, ends)
 
 

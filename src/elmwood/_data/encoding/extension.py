@@ -1,4 +1,4 @@
-"""Extending a fitted encoder to what a stream brings later: levels, gaps and whole columns."""
+"""Extending a fitted encoder to what a stream brings later: levels, missing values and columns."""
 
 import math
 from collections import Counter
@@ -10,6 +10,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._data.encoding.boxes import NO_WIDTH, Box
+from elmwood._data.encoding.categories import FEW_LEVELS as FEW_LEVELS
 from elmwood._data.encoding.categories import Category
 from elmwood._data.encoding.cells import level_of, numbers_from
 from elmwood._data.encoding.encoder import Encoder, learn_encoder
@@ -21,9 +22,7 @@ type Constants = Mapping[int, str | None]
 """The one value of each column that was left out as constant, spelled as a level is."""
 
 _SAMPLE = 2048
-# Among more levels than this, one that has come once may be a name or an address.
-FEW_LEVELS = 32
-_MOST_MARKED = 1024
+_MOST_INDICATORS = 1024
 
 
 def constants_of(encoder: Encoder, table: Table, counted: Array | None) -> Constants:
@@ -105,7 +104,7 @@ class Known:
     def extended(self, table: Table, scaling: str) -> Known:
         """The same rows, as told by an encoder that has features for those of `table` too."""
         encoder, constants = self.encoder, dict(self.constants)
-        numbers = self._with_gaps_and_scales(table, scaling)
+        numbers = self._with_indicators_and_scales(table, scaling)
         categories = [_with_levels(category, table) for category in encoder.categories]
         dates, durations = encoder.dates, encoder.durations
         for column, constant in self.constants.items():
@@ -150,7 +149,7 @@ class Known:
         usual = (self.constants[column], None)
         return np.array([level_of(cell) not in usual for cell in cells])[places]
 
-    def _with_gaps_and_scales(self, table: Table, scaling: str) -> Numbers:
+    def _with_indicators_and_scales(self, table: Table, scaling: str) -> Numbers:
         """A constant is encoded as zero whatever its scale, so that can still be learnt."""
         numbers = self.encoder.numbers
         raw, scale = _numbers(table, numbers.columns), numbers.scale.copy()
@@ -172,9 +171,9 @@ def places_of(old: Encoder, new: Encoder, features: Any = slice(None)) -> Array:
 
 
 def stand_ins_of(old: Encoder, new: Encoder) -> tuple[Array, Array]:
-    """The marks that only `new` has, and for each a row that marks its column's first in `old`.
+    """The indicators that only `new` has, and for each a row with its column's first in `old`.
 
-    Of many levels, none marked is near enough to any of them.
+    Of many levels, a row with no indicator set is near enough to any of them.
     """
     owners, places = new.owners(), places_of(old, new)
     few = [each.column for each in old.categories if 0 < each.n_marked == len(each.levels)]
@@ -234,7 +233,7 @@ def _with_column(
 
 
 def _with_levels(category: Category, table: Table) -> Category:
-    """New levels get marks, which come after those of the others."""
+    """New levels get indicators, which come after those of the others."""
     cells, places = table.distinct(slice(0, table.n_rows), category.column)
     is_new = category.codes(cells, np.arange(len(cells))) == len(category.levels)
     counts: Counter[Any] = Counter()
@@ -242,9 +241,9 @@ def _with_levels(category: Category, table: Table) -> Category:
         if is_new[place] and count:
             counts[level_of(cells[place])] += count
     least = 1 if len(category.levels) + len(counts) <= FEW_LEVELS else 2
-    first, room = category.n_marked, max(_MOST_MARKED - category.n_marked, 0)
+    first, room = category.n_marked, max(_MOST_INDICATORS - category.n_marked, 0)
     new = [level for level, count in counts.most_common(room) if count >= least]
-    means, known = category.means, category.counts or (1,) * len(category.levels)
+    means, known = category.means, category.counts
     return replace(
         category,
         levels=(*category.levels[:first], *new, *category.levels[first:]),

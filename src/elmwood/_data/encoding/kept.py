@@ -47,7 +47,7 @@ class KeptRows:
 
     @staticmethod
     def joined(parts: Sequence[KeptRows]) -> KeptRows:
-        """A part in which a column is all gaps may give it any type."""
+        """A part in which a column is all missing may give it any type."""
         values = [part.values for part in parts]
         kinds = zip(*{part.storages for part in parts}, strict=True)
         text = {

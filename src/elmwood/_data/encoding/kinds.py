@@ -16,7 +16,7 @@ _REMEDIES = {
     "durations": "Pass durations. pandas.to_timedelta(column, unit=...) converts counts.",
 }
 _AS_LEVELS = "Pass the levels themselves, as training had them."
-_FULL, _CHANCE = 0.9, 0.05
+_FULL, _SIGNIFICANCE = 0.9, 0.05
 
 
 def require_quantity(name: str, expected: str, found: str | None) -> None:
@@ -70,7 +70,7 @@ def refuse_codes(
     # Among levels that are all numbers, a run from 1 is as likely to be the next one.
     first = int(None in known and 0 not in filled)
     codes = set(range(first, first + len(levels)))
-    shares = np.array(counts if len(counts) == len(levels) else [1] * len(levels)) + 1e-9
+    shares = np.array(counts) + 1e-9
     shares, n_rows = shares / shares.sum(), sizes.sum()
     is_displaced = [level is not None and values[level] not in filled for level in levels]
     n_new = sizes[[value in filled - known for value in given]].sum()
@@ -78,7 +78,7 @@ def refuse_codes(
         filled <= codes
         and len(cells) >= _FULL * (1 - (1 - shares) ** n_rows).sum()
         and n_new >= n_rows * shares.min() / 2
-        and (1 - shares[is_displaced].sum()) ** n_rows < _CHANCE
+        and (1 - shares[is_displaced].sum()) ** n_rows < _SIGNIFICANCE
     ):
         example, new = levels[is_displaced.index(True)], min(filled - known)
         raise _changed(

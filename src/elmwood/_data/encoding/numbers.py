@@ -1,36 +1,36 @@
-# mypy: disable-error-code="arg-type, assignment, attr-defined, call-overload, no-any-return"
-"""Scaling numeric columns and filling their gaps."""
+"""Scaling numeric columns and filling their missing values."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import Array, dense
+from elmwood._arrays.backend import CSR, Array, dense
 from elmwood._data.blocks.rows import Index, block_rows_for, sample_index
 from elmwood._data.encoding.table import Table
 from elmwood._records import record
 
 SCALINGS = ("standard", "range", "none")
 # Wider sparse input is never made dense, not even a block of it.
-_WIDEST_DENSE = 2048
+WIDEST_DENSE = 2048
 _SPARSE_BLOCK = 8192
 _OTHER_UNITS = 8
 # Scaled values are held to this, so that their squares can be summed in float32.
 LARGEST_FEATURE = 1e12
 _TRIMMED = 0.02
-# A value this many ranges beyond all others is a code, such as -999, and not an amount.
+# A value this many ranges beyond all others is a code, such as -999, and no measurement.
 _CODE_DISTANCE = 10
 
 
 @record("numbers")
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """(value - centre) / scale for each of `columns`, with gaps at the centre.
+    """(value - centre) / scale for each of `columns`, with missing values at the centre.
 
-    The columns at the positions `gaps` also get a 0/1 feature that marks their gaps.
+    The columns at the positions `gaps` also get a missing indicator, which is 0 or 1.
     """
 
     columns: Array
@@ -40,9 +40,9 @@ class Numbers:
     stays_sparse: bool = False
 
     def encode(
-        self, table: Table, rows: Index, dtype: str, on_unmarked: Callable[[], None] | None = None
+        self, table: Table, rows: Index, dtype: str, on_missing: Callable[[], None] | None = None
     ) -> Array:
-        """`on_unmarked` is called if the rows have a gap that gets no mark."""
+        """`on_missing` is called if a value is missing in a column with no indicator."""
         if table.is_sparse and self.stays_sparse:
             return self._encode_sparse(table, rows, dtype)
         raw = dense(table.numbers(rows, self.columns))
@@ -50,14 +50,17 @@ class Numbers:
             self._single if raw.dtype == dtype == "float32" else (self.centre, self.scale)
         )
         values = _scaled(raw, centre, scale)
-        marks = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
+        indicators = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
         flat = values.ravel("K")
         if not np.vdot(flat, flat) < LARGEST_FEATURE**2:
             _refuse_infinite(np.isinf(raw).any(axis=0), self.columns, table)
-            if _mend(values) > (0 if marks is None else np.count_nonzero(marks)) and on_unmarked:
-                on_unmarked()
-        if marks is not None:
-            return np.concatenate([values, marks], axis=1, dtype=dtype)
+            if (
+                _fill_and_clip(values) > (0 if indicators is None else np.count_nonzero(indicators))
+                and on_missing
+            ):
+                on_missing()
+        if indicators is not None:
+            return np.concatenate([values, indicators], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
 
     def without_indicators(self) -> Numbers:
@@ -66,8 +69,8 @@ class Numbers:
     @cached_property
     def _single(self) -> tuple[Array, Array]:
         """The centre and scale in float32, which is twice as fast, if that holds them well."""
-        is_tame = (abs(self.centre) <= 8 * self.scale) & (abs(np.log10(self.scale)) < 9)
-        dtype = "float32" if is_tame.all() else "float64"
+        is_moderate = (abs(self.centre) <= 8 * self.scale) & (abs(np.log10(self.scale)) < 9)
+        dtype = "float32" if is_moderate.all() else "float64"
         return self.centre.astype(dtype), self.scale.astype(dtype)
 
     @cached_property
@@ -79,7 +82,7 @@ class Numbers:
 
     def _encode_sparse(self, table: Table, rows: Index, dtype: str) -> Array:
         """SciPy's choice of columns would cost as much for one row as the table is wide."""
-        raw = table.numbers(rows, range(table.n_columns))
+        raw = table.sparse_rows(rows)
         places, data, starts = self._places.take(raw.indices, mode="clip"), raw.data, raw.indptr
         if not (is_kept := places >= 0).all():
             kept = np.flatnonzero(is_kept)
@@ -87,9 +90,9 @@ class Numbers:
         values = data / self.scale.take(places)
         if not np.vdot(values, values) < LARGEST_FEATURE**2:
             _refuse_infinite(places[np.isinf(data)], self.columns, table)
-            _mend(values)
+            _fill_and_clip(values)
         parts = values.astype(dtype, copy=False), places, starts.astype(raw.indptr.dtype)
-        encoded = sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
+        encoded: CSR = sparse.csr_array(parts, shape=(raw.shape[0], len(self.columns)))
         # Otherwise SciPy does this later through a view, and leaves the original corrupt.
         encoded.sum_duplicates()
         if not encoded.data.all():
@@ -101,18 +104,18 @@ def learn_numbers(
     table: Table, columns: Array, scaling: str, counted: Array | None, keeps_constants: bool
 ) -> Numbers:
     """Learn from the rows numbered in `counted`, or all. Constant columns are usually left out."""
-    if table.is_sparse and len(columns) > _WIDEST_DENSE:
+    if table.is_sparse and len(columns) > WIDEST_DENSE:
         return _learn_sparse(table, columns, scaling, counted, keeps_constants)
     rows = fixed_sample(table, sample_size(len(columns)), counted)
     sample = np.array(dense(table.numbers(rows, columns)).T, dtype=float, order="C")
     _refuse_infinite(np.isinf(sample).any(axis=1), columns, table)
     sample.sort(axis=1)
-    has_gaps, has_values = np.isnan(sample[:, -1]), ~np.isnan(sample[:, 0])
-    has_marks = has_gaps & has_values
+    has_missing, has_values = np.isnan(sample[:, -1]), ~np.isnan(sample[:, 0])
+    has_indicator = has_missing & has_values
     if scaling == "none":
         zeros = np.zeros(len(columns))
-        return Numbers(columns, zeros, zeros + 1, np.flatnonzero(has_marks))
-    centre, scale = _centre_and_scale(sample, bool(has_gaps.any()))
+        return Numbers(columns, zeros, zeros + 1, np.flatnonzero(has_indicator))
+    centre, scale = _centre_and_scale(sample, bool(has_missing.any()))
     # A column that is constant in the sample may still vary in a few other rows.
     unsure = np.flatnonzero((scale == 0) | (scaling == "range"))
     if len(unsure):
@@ -123,14 +126,14 @@ def learn_numbers(
     if keeps_constants:
         # An empty column has neither a scale nor a kind: what comes later may well be text.
         scale = np.where((scale == 0) & has_values, np.maximum(np.abs(centre), 1), scale)
-    kept = (scale > 0) | has_marks
-    # A column with one value and gaps says something only through its gaps.
+    kept = (scale > 0) | has_indicator
+    # A column with one value says something only by being missing.
     scale[scale == 0] = np.inf
-    return Numbers(columns[kept], centre[kept], scale[kept], np.flatnonzero(has_marks[kept]))
+    return Numbers(columns[kept], centre[kept], scale[kept], np.flatnonzero(has_indicator[kept]))
 
 
 def sample_size(n_columns: int) -> int:
-    """The most rows that the scaling and the marks of gaps are learnt from."""
+    """The most rows that the scaling and the missing indicators are learnt from."""
     return min(4096, max(2**20 // max(n_columns, 1), 1024))
 
 
@@ -142,7 +145,7 @@ def fixed_sample(table: Table, most: int, counted: Array | None) -> Index:
     return counted[sample_index(len(counted), most, rng)]
 
 
-def _centre_and_scale(ordered: Array, has_gaps: bool) -> tuple[Array, Array]:
+def _centre_and_scale(ordered: Array, has_missing: bool) -> tuple[Array, Array]:
     """The mean and deviation of each sorted row, with the outer 2% of either side pulled in.
 
     Sides are counted without ties at the median, so a mostly zero column keeps its other
@@ -161,7 +164,7 @@ def _centre_and_scale(ordered: Array, has_gaps: bool) -> tuple[Array, Array]:
     unit = np.clip(ordered, low[:, None], high[:, None], out=ordered)
     unit -= low[:, None]
     unit /= np.where(span > 0, span, 1)[:, None]
-    if has_gaps:
+    if has_missing:
         np.nan_to_num(unit, copy=False)
     mean = unit.sum(axis=1) / known
     variance = np.einsum("ij,ij->i", unit, unit) / known - mean**2
@@ -197,7 +200,8 @@ def _learn_sparse(
     """
     largest, totals, counts = np.zeros((3, len(columns)))
     for rows in _blocks(table, counted, _SPARSE_BLOCK):
-        if not (part := table.numbers(rows, columns)).has_canonical_format:
+        part = cast(CSR, table.numbers(rows, columns))
+        if not part.has_canonical_format:
             part = part.copy()
             part.sum_duplicates()
         sizes = np.nan_to_num(np.abs(part.data, dtype=float), copy=False, posinf=np.inf)
@@ -228,7 +232,7 @@ def _refuse_infinite(where: Array, columns: Array, table: Table) -> None:
     if len(faulty := columns[where]):
         raise ValueError(
             f"Column {table.name(faulty[0])!r} contains infinity. "
-            "Replace it with a finite number, or with NaN to mark a gap."
+            "Replace it with a finite number, or with NaN if it is missing."
         )
 
 
@@ -239,8 +243,8 @@ def _scaled(raw: Array, centre: Array, scale: Array) -> Array:
     return values
 
 
-def _mend(values: Array) -> int:
-    """Returns the number of gaps."""
-    values[is_gap := np.isnan(values)] = 0
+def _fill_and_clip(values: Array) -> int:
+    """Returns the number of missing values."""
+    values[is_nan := np.isnan(values)] = 0
     np.clip(values, -LARGEST_FEATURE, LARGEST_FEATURE, out=values)
-    return int(np.count_nonzero(is_gap))
+    return int(np.count_nonzero(is_nan))

@@ -1,4 +1,4 @@
-"""Rows to predict. One with an unknown level or gap gets the mean output of its stand-ins."""
+"""Rows to predict. One with an unknown level or number gets the mean output of its stand-ins."""
 
 import reprlib
 import sys
@@ -68,7 +68,7 @@ class Pooled:
 
 
 class Unknown(NamedTuple):
-    """How many of a column's cells are no level, or are gaps that have no mark, and some."""
+    """How many of a column's cells are no level, or are missing with no indicator, and some."""
 
     column: str
     n_rows: int
@@ -84,39 +84,39 @@ class Queries:
         self.encoder, self.table = encoder, table
         self.unknown: list[Unknown] = []
         self.codes = [self._look_up(category) for category in encoder.categories]
-        # Encoding the rows finds out at no cost whether they need to be searched for gaps.
-        self._is_encoded = self._has_gaps = False
+        # Encoding the rows finds out at no cost whether they need to be searched for NaN.
+        self._is_encoded = self._has_missing = False
 
     @property
     def strange(self) -> list[Unknown]:
-        """The columns with unknown levels or with gaps that have no mark."""
-        if self.encoder.covariance is None or (self._is_encoded and not self._has_gaps):
+        """The columns with unknown levels or with missing values that have no indicator."""
+        if self.encoder.covariance is None or (self._is_encoded and not self._has_missing):
             return self.unknown
-        return self.unknown + self._gaps[0]
+        return self.unknown + self._missing[0]
 
     @cached_property
     def rows(self) -> Array:
         """The numbers of those that need stand-ins."""
         if not (strange := self.strange):
             return np.zeros(0, np.intp)
-        gaps = [self._gaps[1]] if strange[-1].is_number else []
-        return np.flatnonzero(np.any([*self.are_unknown(slice(None)), *gaps], axis=0))
+        missing = [self._missing[1]] if strange[-1].is_number else []
+        return np.flatnonzero(np.any([*self.are_unknown(slice(None)), *missing], axis=0))
 
     @cached_property
-    def _gaps(self) -> tuple[list[Unknown], Array]:
-        """The numbers with gaps that have no mark, and whether each row has one."""
+    def _missing(self) -> tuple[list[Unknown], Array]:
+        """The numbers that are missing with no indicator, and whether each row has one."""
         encoder, n_rows = self.encoder, self.table.n_rows
         columns = np.delete(encoder.numbers.columns, encoder.numbers.gaps)
-        counts, has_gap = np.zeros(len(columns), int), np.zeros(n_rows, bool)
+        counts, has_missing = np.zeros(len(columns), int), np.zeros(n_rows, bool)
         for rows in even_slices(slice(0, n_rows), block_rows_for(len(columns))):
-            if len(columns) and (is_gap := self._is_gap(rows, columns)).any():
-                counts += is_gap.sum(axis=0)
-                has_gap[rows] = is_gap.any(axis=1)
+            if len(columns) and (is_nan := self._are_missing(rows, columns)).any():
+                counts += is_nan.sum(axis=0)
+                has_missing[rows] = is_nan.any(axis=1)
         is_rare = bool(encoder.covariance and encoder.covariance.is_sampled)
         pairs = zip(columns[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True)
-        return [Unknown(encoder.name(j), n, (None,), is_rare, True) for j, n in pairs], has_gap
+        return [Unknown(encoder.name(j), n, (None,), is_rare, True) for j, n in pairs], has_missing
 
-    def _is_gap(self, rows: Index, columns: Array) -> Array:
+    def _are_missing(self, rows: Index, columns: Array) -> Array:
         return np.isnan(dense(self.table.numbers(rows, columns)))
 
     def is_known(self, rows: Array) -> Array:
@@ -125,7 +125,7 @@ class Queries:
             return np.ones((len(rows), 0, 1), bool)
         is_known = np.ones((len(rows), len(imputer.places), 1), bool)
         columns = self.encoder.numbers.columns[imputer.places[imputer.fillable]]
-        is_known[:, imputer.fillable, 0] = ~self._is_gap(rows, columns)
+        is_known[:, imputer.fillable, 0] = ~self._are_missing(rows, columns)
         return is_known
 
     def are_unknown(self, rows: Index) -> list[Array]:
@@ -134,16 +134,16 @@ class Queries:
         return [codes[rows] == len(category.levels) for category, codes in pairs]
 
     def strange_in(self, rows: Array) -> list[set[str]]:
-        """For each of these rows, the columns in which it has an unknown level or gap."""
+        """For each of these rows, the columns in which it has an unknown level or number."""
         encoder = self.encoder
         numbers = np.delete(encoder.numbers.columns, encoder.numbers.gaps)
         columns = np.array([*numbers, *(each.column for each in encoder.categories)], int)
-        are_strange = np.column_stack([self._is_gap(rows, numbers), *self.are_unknown(rows)])
+        are_strange = np.column_stack([self._are_missing(rows, numbers), *self.are_unknown(rows)])
         return [set(map(encoder.name, columns[each].tolist())) for each in are_strange]
 
     def missing(self, rows: Index) -> Array:
         """Which of these rows' numbers are missing."""
-        return self._is_gap(rows, self.encoder.numbers.columns)
+        return self._are_missing(rows, self.encoder.numbers.columns)
 
     def outside(self, span: Box) -> Array:
         """Whether each row has a number beyond the span, or needs stand-ins."""
@@ -160,10 +160,10 @@ class Queries:
     def encode(self, rows: Index, dtype: str) -> Array:
         """A caller that begins must encode every row before it asks for anything else."""
         self._is_encoded, codes = True, [codes[rows] for codes in self.codes]
-        return self.encoder.encode(self.table, rows, dtype, codes, self._note_gaps)
+        return self.encoder.encode(self.table, rows, dtype, codes, self._note_missing)
 
-    def _note_gaps(self) -> None:
-        self._has_gaps = True
+    def _note_missing(self) -> None:
+        self._has_missing = True
 
     def stand_ins(self, dtype: str, width: int) -> Iterator[tuple[Array, Mixture, Array]]:
         """Some of `rows` at a time, their mixture, and its features.
@@ -176,14 +176,14 @@ class Queries:
         for part in even_slices(slice(0, len(self.rows)), step):
             rows = self.rows[part]
             codes, is_known = [each[rows] for each in self.codes], self.is_known(rows)
-            has_gap = ~is_known.all(axis=(1, 2))
-            mixture, codes = _mixture(self.encoder.categories, codes, has_gap)
+            has_missing = ~is_known.all(axis=(1, 2))
+            mixture, codes = _mixture(self.encoder.categories, codes, has_missing)
             numeric = self.encoder.numbers.encode(self.table, rows, dtype)[mixture.owners]
             x = self.encoder.joined(numeric, codes)
-            if has_gap.any() and (imputer := self.encoder.imputer):
-                cells = np.ix_(has_gap[mixture.owners], imputer.places)
+            if has_missing.any() and (imputer := self.encoder.imputer):
+                cells = np.ix_(has_missing[mixture.owners], imputer.places)
                 given = x[cells].reshape(-1, MOST_STAND_INS, len(imputer.places))
-                drawn = imputer.drawn(given, is_known := is_known[has_gap])
+                drawn = imputer.drawn(given, is_known := is_known[has_missing])
                 x[cells] = np.concatenate(np.where(is_known.mT, given, drawn))
             yield rows, mixture, x
 
@@ -207,11 +207,11 @@ class Queries:
 
 
 def _mixture(
-    categories: Sequence[Category], codes: list[Array], has_gap: Array
+    categories: Sequence[Category], codes: list[Array], has_missing: Array
 ) -> tuple[Mixture, list[Array]]:
     """Each row's stand-ins, and their codes: every combination of levels, or else a sample."""
     are_unknown = [own == len(c.levels) for c, own in zip(categories, codes, strict=True)]
-    strides, count = [], np.where(has_gap, MOST_STAND_INS + 1, 1)
+    strides, count = [], np.where(has_missing, MOST_STAND_INS + 1, 1)
     for category, is_unknown in zip(categories, are_unknown, strict=True):
         strides.append(count)
         size = np.where(is_unknown, len(category.stand_ins.codes), 1)
@@ -227,11 +227,11 @@ def _mixture(
             digits = turns[at] // stride[owners[at]] % len(members)
             found[-1][at] = np.where(is_sampled[at], sample[turns[at]], members[digits])
             weights[at] *= shares[digits]
-    return Mixture(owners, np.where(is_sampled, 1 / MOST_STAND_INS, weights), has_gap), found
+    return Mixture(owners, np.where(is_sampled, 1 / MOST_STAND_INS, weights), has_missing), found
 
 
 class Tally:
-    """Gathers the unknown levels and gaps of a table's parts into one warning.
+    """Gathers the unknown levels and numbers of a table's parts into one warning.
 
     A part that comes after that, or in another process, gets a warning of its own.
     """

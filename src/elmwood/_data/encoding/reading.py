@@ -6,7 +6,7 @@ from typing import Any
 
 from elmwood._records import record
 
-_KEY = "elmwood_reading"
+_KEY = "elmwood_table_reading"
 
 
 @record("column_reading")
@@ -20,7 +20,7 @@ class Column:
     unit: str = ""
     # Decimal commas in a number, the day before the month in a date. None: it never mattered.
     continental: bool | None = None
-    gaps: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
     categories: list[str] = field(default_factory=list)
     exact: bool = False
 
@@ -55,8 +55,8 @@ class Reading:
 
     @property
     def words(self) -> set[str]:
-        """The categories and the words for gaps: a row with one of them is data."""
-        return {word for column in self.columns for word in (*column.categories, *column.gaps)}
+        """The categories and the words for missing values: a row with one of them is data."""
+        return {word for column in self.columns for word in (*column.categories, *column.missing)}
 
     @property
     def task(self) -> str:

@@ -27,13 +27,13 @@ def check_encoder(encoder: Encoder) -> None:
     shapes = {part.shape for part in (numbers.columns, numbers.centre, numbers.scale)}
     require_sound(shapes == {(len(numbers.columns),)} and (numbers.scale > 0).all(), "the scaling")
     require_sound(np.isfinite(numbers.centre).all(), "the scaling")
-    require_sound(are_places(numbers.gaps, len(numbers.columns)), "the list of gaps")
+    require_sound(are_places(numbers.gaps, len(numbers.columns)), "the list of indicators")
     for category in encoder.categories:
         levels, means = len(category.levels), category.means
         require_sound(0 <= category.n_marked <= levels and means.ndim == 2, "a category")
         require_sound(not means.shape[1] or len(means) == levels + 1, "a category")
         counts = (*category.counts, category.n_rare)
-        require_sound(len(counts) <= levels + 1 and min(counts) >= 0, "a category")
+        require_sound(len(counts) == levels + 1 and min(counts) >= 0 and any(counts), "a category")
     if (known := encoder.covariance) is not None:
         parts = known.columns, known.codes, known.mean, known.spread, known.noise, known.strata[0]
         (size, rank), limits = known.loadings.shape, known.limits

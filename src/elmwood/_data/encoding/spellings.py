@@ -10,20 +10,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from elmwood._data.encoding.cells import iso_date, level_of
+from elmwood._data.encoding.cells import MISSING, PADDING, TRUTH_VALUES, iso_date, level_of
 
-# Missing values in any column, spelled exactly so: "Na" may be sodium, and "None" an answer.
-COMMON_GAPS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"]
-COMMON_GAPS += ["\\N", "<null>"]
-PADDING = " \t\r\n\0\u00a0\u200b"
 # With what pandas reads as missing too. These are missing only where they are no level.
-_MISSING = frozenset([*COMMON_GAPS, "None", "#NA", "-NaN", "-nan", "NaT"])
-_LOST_BY_PANDAS = _MISSING - {"", "?", "\\N", "<null>", "NaT"}
+_LIKE_MISSING = frozenset([*MISSING, "None", "#NA", "-NaN", "-nan", "NaT"])
+_LOST_BY_PANDAS = _LIKE_MISSING - {"", "?", "\\N", "<null>", "NaT"}
 _PLAIN_PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\ufeff\0")
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,14})([.,]0*|\.\d+e[-+]\d\d)?", re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,99}", re.ASCII)
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]\d+)?", re.ASCII)
-_TRUTH = {"false": 0, "true": 1}
 
 
 def fold(text: str) -> str:
@@ -46,7 +41,7 @@ def value_of(spelling: str) -> Any:
     if _INTEGER.fullmatch(text):
         return int(text)
     if not _DECIMAL.fullmatch(text):
-        return _TRUTH.get(text, iso_date(spelling.strip()))
+        return TRUTH_VALUES.get(text, iso_date(spelling.strip()))
     if not math.isfinite(number := float(text)):
         return None
     # A fraction is the same level in either precision.
@@ -59,7 +54,7 @@ class Spellings:
     Text is taken letter for letter if `exact`, or if some levels differ by their typing alone.
     """
 
-    def __init__(self, levels: Sequence[str | None], exact: bool) -> None:
+    def __init__(self, levels: Sequence[str | None], *, exact: bool) -> None:
         self._places = {level: place for place, level in enumerate(levels)}
         self._is_exact, self._unknown = exact, len(levels)
 
@@ -84,7 +79,7 @@ class Spellings:
         text = (level_of(cell) or "").strip(PADDING)
         if (place := self._places.get(text)) is not None:
             return place
-        if not text or (text in _MISSING and not self._is_exact):
+        if not text or (text in _LIKE_MISSING and not self._is_exact):
             return self._places.get(None, self._unknown)
         if not self._is_exact and (place := self._by_identity.get(identity(text))) is not None:
             # The number 3 may have been "03" as well as "3.0".

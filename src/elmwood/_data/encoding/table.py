@@ -1,4 +1,3 @@
-# mypy: disable-error-code="assignment, attr-defined, no-any-return"
 """One view of arrays, sparse matrices and data frames, read a few rows at a time."""
 
 import copy
@@ -8,13 +7,13 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import Array, to_host
+from elmwood._arrays.backend import CSR, Array, dense, to_host
 from elmwood._data.blocks.rows import Index
 from elmwood._data.encoding.cells import numbers_from, quantity_of
 
@@ -36,7 +35,7 @@ class Table(ABC):
     n_columns: int
     names: tuple[str, ...] | None = None
     is_sparse = False
-    positions: Array = 0
+    positions: Array | int = 0
     """Where the rows lie in a larger whole: the number of the first, or of each."""
 
     @abstractmethod
@@ -65,11 +64,15 @@ class Table(ABC):
 
     @abstractmethod
     def numbers(self, rows: Index, columns: Array) -> Array:
-        """A matrix of any real dtype, perhaps sparse, with NaN for gaps and dates in days."""
+        """A matrix of any real dtype, perhaps sparse, with NaN where missing and dates in days."""
+
+    def sparse_rows(self, rows: Index) -> CSR:
+        """All columns of a table that `is_sparse`."""
+        raise TypeError("The table is dense.")
 
     @abstractmethod
     def cells(self, rows: Index, column: int) -> list[Any]:
-        """One column as Python objects, with None or NaN for gaps."""
+        """One column as Python objects, with None or NaN where missing."""
 
     def distinct(self, rows: Index, column: int) -> tuple[list[Any], Array]:
         """The different cells of one column, and each row's place among them."""
@@ -82,7 +85,9 @@ class Table(ABC):
         return self
 
     def row_numbers(self, rows: Index) -> Array:
-        return self.positions[rows] if np.ndim(self.positions) else self.positions + np.r_[rows]
+        known = self.positions
+        numbers: Array = known + np.r_[rows] if isinstance(known, int) else known[rows]
+        return numbers
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
@@ -108,8 +113,7 @@ class ArrayTable(Table):
         return [j for j, cell in first if type(cell) not in (int, float) or cell != cell]
 
     def numbers(self, rows: Index, columns: Array) -> Array:
-        is_whole = self.is_sparse and isinstance(rows, slice) and rows == slice(0, self.n_rows)
-        part = self.values if is_whole else self.values[rows]
+        part = self.sparse_rows(rows) if self.is_sparse else self.values[rows]
         if len(columns) != self.n_columns:
             part = part[:, columns] if self.is_sparse else part.take(columns, axis=1)
         if part.dtype.kind in "biuf":
@@ -121,9 +125,13 @@ class ArrayTable(Table):
         read = [numbers_from(part[:, i].tolist(), self.name(j)) for i, j in enumerate(columns)]
         return np.array(read).reshape(part.shape[::-1]).T
 
+    def sparse_rows(self, rows: Index) -> CSR:
+        is_whole = isinstance(rows, slice) and rows == slice(0, self.n_rows)
+        return cast(CSR, self.values if is_whole else self.values[rows])
+
     def cells(self, rows: Index, column: int) -> list[Any]:
         part = self.values[rows]
-        values = part[:, [column]].toarray()[:, 0] if self.is_sparse else part[:, column]
+        values = dense(part[:, [column]])[:, 0] if self.is_sparse else part[:, column]
         return list(values.tolist())
 
 
@@ -175,7 +183,7 @@ class FrameTable(Table):
             return self._matrix.numbers(rows, columns)
         plain = np.array([self._plain[j] for j in columns], dtype=bool)
         if plain.any():
-            together = self._cut(self._selection(columns[plain]), rows).to_numpy()
+            together: Array = self._cut(self._selection(columns[plain]), rows).to_numpy()
             if plain.all() and together.dtype.kind != "O":
                 return together
         values = np.empty((len(columns), self._count(rows))).T
@@ -252,7 +260,8 @@ class FrameTable(Table):
         if dtype == nw.Duration:
             return _as_floats(series.dt.total_microseconds()) / 1e6
         if self.storage(column) == "number":
-            return series.cast(nw.Float64).to_numpy()
+            floats: Array = series.cast(nw.Float64).to_numpy()
+            return floats
         return numbers_from(self.cells(rows, column), self.name(column))
 
     def arranged(self, names: tuple[str, ...]) -> FrameTable:
@@ -279,7 +288,7 @@ def _dtypes_of(frame: nw.DataFrame[Any]) -> list[Any]:
 
 
 def _coded(series: Any) -> tuple[Any, Array] | None:
-    """A column's different cells, with a gap last, and each row's place among them."""
+    """A column's different cells, with a null last, and each row's place among them."""
     if series.implementation.is_pandas() and hasattr(native := series.to_native(), "cat"):
         # Arrow would spell some levels in its own way, such as the intervals of pandas.cut.
         levels = np.append(native.cat.categories.to_numpy(object), np.array(None))
@@ -299,7 +308,7 @@ def _coded(series: Any) -> tuple[Any, Array] | None:
 
 def _as_floats(counts: Any) -> Array:
     """Arrow refuses to cast whole numbers that a float would round."""
-    values = counts.fill_null(0).to_numpy().astype(float)
+    values: Array = counts.fill_null(0).to_numpy().astype(float)
     values[counts.is_null().to_numpy()] = np.nan
     return values
 

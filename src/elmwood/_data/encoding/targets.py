@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Labels and values as target matrices, and scores as labels and values again."""
 
 import numbers
@@ -99,7 +98,10 @@ class Values:
         return len(self.scale)
 
     def encode(self, y: Array, dtype: str = "float64") -> Array:
-        return ((y.reshape(len(y), -1) - self.centre) / self.scale).astype(dtype, copy=False)
+        scaled: Array = ((y.reshape(len(y), -1) - self.centre) / self.scale).astype(
+            dtype, copy=False
+        )
+        return scaled
 
     @cached_property
     def bounds(self) -> tuple[Array, Array] | None:
@@ -110,10 +112,10 @@ class Values:
 
     def values(self, scores: Array) -> Array:
         """As (rows, outputs), in the units of y."""
-        values = scores * self.scale + self.centre
-        if self.bounds is None:
-            return values
-        return np.minimum(np.maximum(values, self.bounds[0]), self.bounds[1])
+        values: Array = scores * self.scale + self.centre
+        if self.bounds is not None:
+            values = np.minimum(np.maximum(values, self.bounds[0]), self.bounds[1])
+        return values
 
     def decode(self, scores: Array) -> Array:
         values = self.values(scores)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Row weights, from `sample_weight` and `class_weight`."""
 
 from collections.abc import Mapping
@@ -57,7 +56,7 @@ def class_weight_factors(
     """For classes whose rows have these total weights."""
     labels = _require_classes(coding).labels.tolist()
     if isinstance(class_weight, str):
-        return totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals, totals, 1)
+        return float(totals.sum() / max(np.count_nonzero(totals), 1)) / np.where(totals, totals, 1)
     unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a rare class, so an unknown key is a fault only beside an unlisted class.
     if unknown and any(label not in class_weight for label in labels):

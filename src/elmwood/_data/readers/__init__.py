@@ -1,5 +1,4 @@
-"""Users' tables: `formats` turns a file into cells, `training` decides what they mean,
-and `again` reads later files with those decisions.
+"""Users' tables: `formats` turns a file into cells, and `columns` turns those into values.
 
-Nothing is imported here, since loading a model needs `reading` alone.
+`training` decides what each column means, and `again` reads later files with those decisions.
 """

@@ -35,11 +35,11 @@ def describe_file(n_rows: int, reading: Reading) -> str:
     return ", ".join(filter(None, traits))
 
 
-def describe_columns(reading: Reading, everything: bool = False) -> list[str]:
-    return [f"  {line}" for line in aligned(column_rows(reading, everything))]
+def describe_columns(reading: Reading, *, everything: bool = False) -> list[str]:
+    return [f"  {line}" for line in aligned(column_rows(reading, everything=everything))]
 
 
-def column_rows(reading: Reading, everything: bool) -> list[tuple[str, str, str]]:
+def column_rows(reading: Reading, *, everything: bool) -> list[tuple[str, str, str]]:
     """Each column's name, kind and details. In a wide table, those read alike share a row."""
     rows = [(column.name, column.kind, _details(column)) for column in reading.others]
     alike: dict[tuple[str, str], list[str]] = {}
@@ -52,7 +52,7 @@ def column_rows(reading: Reading, everything: bool) -> list[tuple[str, str, str]
     if names := reading.sparse:
         rows.insert(0, (f"{len(names):,} columns", "number", f"{quoted(names, 3)} kept sparse"))
     for column in reading.targets:
-        task = "classes" if column.kind == "category" else "amounts"
+        task = "classes" if column.kind == "category" else "continuous"
         rows.append((column.name, "target", f"{task}: {_details(column)}".rstrip(": ")))
     return rows
 

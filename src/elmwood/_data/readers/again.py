@@ -8,9 +8,9 @@ import pyarrow as pa
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
-from elmwood._data.readers.convert import Converter
+from elmwood._data.readers.columns.convert import Converter
 from elmwood._data.readers.dataset import Dataset, assemble, each_column
-from elmwood._data.readers.formats import opened
+from elmwood._data.readers.joined import opened
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.sheet import Sheet
 
@@ -30,7 +30,7 @@ def converted(
     given = _given_targets(sheet, reading, roles.targets)
     found = _place(sheet, reading, list(wanted), given)
     carried = [names.find(name, sheet.names) for name in roles.carried]
-    spelled = [found[c.name] for c in wanted.values() if c.kind == "category" or c.gaps]
+    spelled = [found[c.name] for c in wanted.values() if c.kind == "category" or c.missing]
     sheet = sheet.narrowed([*(found[name] for name in wanted), *carried])
     raw = sheet.load([*spelled, *carried])
     converter = Converter(raw, layout, sheet, reading)
@@ -41,7 +41,7 @@ def converted(
 
     values = each_column(read, list(wanted))
     sheet.notes += new_categories(values, reading.targets if labelled else [])
-    data = assemble(values, reading, sheet, roles.skip_unlabelled)
+    data = assemble(values, reading, sheet, skip_unlabelled=roles.skip_unlabelled)
     data.carried = {name: raw[name] for name in carried}
     return data
 

@@ -41,7 +41,7 @@ class Dataset:
 
     @cached_property
     def truth(self) -> NDArray[Any]:
-        """A column for each target: amounts, or a class's place, with -1 for a new class."""
+        """A column for each target: its values, or a class's place, with -1 for a new class."""
         columns = []
         for column in self.reading.targets:
             cells = self.targets[column.name]
@@ -85,7 +85,7 @@ def each_column[Result](read: Callable[[str], Result], names: Sequence[str]) -> 
 
 
 def assemble(
-    values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet, skip_unlabelled: bool
+    values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet, *, skip_unlabelled: bool
 ) -> Dataset:
     """The dataset of the converted columns, among which the targets are optional."""
     inputs = _inputs(values, reading, sheet)

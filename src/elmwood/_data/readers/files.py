@@ -1,21 +1,22 @@
 """The files that make up one table, and a pass over their sheets."""
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from elmwood._data.encoding.reading import Reading
-from elmwood._data.readers.chunks import is_parquet, parquet_file, sheets_of
-from elmwood._data.readers.formats import blamed, format_of
+from elmwood._data.readers.cache import DiskCache, has_room
+from elmwood._data.readers.formats.chunks import sheets_of
+from elmwood._data.readers.formats.detect import format_of
+from elmwood._data.readers.formats.packed import streamed
+from elmwood._data.readers.formats.parquet import is_parquet, parquet_file
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.packed import streamed
-from elmwood._data.readers.sheet import NoRowsError, Sheet
-from elmwood._data.readers.spool import Spool, has_room
+from elmwood._data.readers.sheet import NoRowsError, Sheet, blamed
 
 _COUNTED = re.compile(r"(?s)((?:Skipped|Left out) .*?): ([\d,]+)(\.| \(.*)")
 _MOST_NOTES = 50
@@ -33,7 +34,7 @@ class File:
     keys: tuple[tuple[str, str], ...] = ()
     row_groups: range | None = None
     rows_above: int = 0
-    spool: Spool | None = None
+    cache: DiskCache | None = None
 
     def each_sheet[Result](
         self,
@@ -47,7 +48,7 @@ class File:
         keys, above = dict(self.keys), self.rows_above
         stored = [name for name in wanted if name not in keys]
 
-        def load_counted(sheet: Sheet, spelled: Sequence[str]) -> pa.Table:
+        def load_counted(sheet: Sheet, spelled: Collection[str]) -> pa.Table:
             nonlocal above
             table = sheet.load([name for name in spelled if name in sheet.names])
             above += len(table) + len(sheet.empty)
@@ -62,7 +63,7 @@ class File:
                     part = replace(
                         sheet,
                         names=list(dict.fromkeys([*sheet.names, *keys])),
-                        load=lambda spelled, sheet=sheet: load_counted(sheet, spelled),  # type: ignore[misc]
+                        load=partial(load_counted, sheet),
                         is_part=True,
                         rows_above=above,
                     )
@@ -78,13 +79,13 @@ class File:
     def _sheets(
         self, layout: Layout, earlier: Reading | None, wanted: list[str]
     ) -> Iterator[Sheet]:
-        """The pass that judges the columns has no `earlier` reading, and fills the spool."""
+        """The pass that judges the columns has no `earlier` reading, and fills the cache."""
         sheets = sheets_of(self.path, layout, earlier, wanted, self.row_groups)
-        if self.spool is None:
+        if self.cache is None:
             return sheets
         if earlier is None:
-            return self.spool.recorded(self.path, sheets)
-        return self.spool.replayed(self.path) or sheets
+            return self.cache.recorded(self.path, sheets)
+        return self.cache.replayed(self.path) or sheets
 
     def pieces(self) -> list[File]:
         """Runs of its rows that can be read apart."""
@@ -130,12 +131,12 @@ def files_in(sources: Sequence[str]) -> list[File]:
     return list(files.values())
 
 
-def spooled(files: list[File]) -> list[File]:
+def with_disk_cache(files: list[File]) -> list[File]:
     """The files for one fit. Any but Parquet are parsed once, if there is room for their cells."""
     if is_parquet(files[0].path) or not has_room(2 * sum(file.size() for file in files)):
         return files
-    spool = Spool()
-    return [replace(file, spool=spool) for file in files]
+    cache = DiskCache()
+    return [replace(file, cache=cache) for file in files]
 
 
 def _below(path: Path, keys: tuple[tuple[str, str], ...]) -> Iterator[File]:
@@ -159,7 +160,7 @@ def _in_counting_order(path: Path) -> tuple[str, str]:
 
 
 def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path)  # noqa: PTH116
+    status = Path(path).stat()
     return status.st_size, status.st_mtime_ns
 
 
@@ -177,7 +178,7 @@ class Notes:
             elif len(self.found) < _MOST_NOTES:
                 self.found.setdefault(line, (path, 0, ""))
 
-    def lines(self, with_files: bool) -> list[str]:
+    def lines(self, *, with_files: bool) -> list[str]:
         return [
             (f"{text}: {count:,}{rest}" if count else text)
             + f" First in {Path(path).name}." * with_files

@@ -94,7 +94,7 @@ def _targets(model: Any) -> list[Column]:
 
 
 def arranged_for(model: Any, inputs: Inputs) -> Inputs:
-    """With gaps for the columns that the model ignores: one trained on an array counts them."""
+    """With nulls for the columns that the model ignores: one trained on an array counts them."""
     if not isinstance(inputs, pa.Table):
         return inputs
     columns = dict(zip(inputs.column_names, inputs.columns, strict=True))

@@ -63,14 +63,14 @@ def _warn_of_lost_levels(table: Table, given: tuple[str, ...], encoder: Encoder)
 
 
 def _is_read(table: Table, given: tuple[str, ...], reading: Reading) -> bool:
-    places, doubtful = {name: j for j, name in enumerate(given)}, set(table.not_plain())
+    places, untyped = {name: j for j, name in enumerate(given)}, set(table.not_plain())
 
     def is_read(column: Column) -> bool:
-        if (j := places.get(column.name)) is None or column.gaps:
+        if (j := places.get(column.name)) is None or column.missing:
             return False
         if column.kind == "date":
             return table.storage(j) == "date"
-        return column.kind == "category" or j not in doubtful
+        return column.kind == "category" or j not in untyped
 
     return all(map(is_read, reading.inputs))
 

@@ -1,8 +1,10 @@
 """Several files or chunks as one sheet: all of their rows, or a fair sample."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,33 @@ import pyarrow.compute as pc
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
-from elmwood._data.readers.chunks import is_parquet
-from elmwood._data.readers.digits import is_telling
-from elmwood._data.readers.files import File, Notes
+from elmwood._data.readers.columns.digits import is_telling
+from elmwood._data.readers.files import File, Notes, files_in
+from elmwood._data.readers.formats.detect import whole_sheet
+from elmwood._data.readers.formats.parquet import is_parquet
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.sheet import Sheet
+from elmwood._data.readers.sheet import Sheet, blamed
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 21, (1 << 11, 1 << 16)
 _MOST_SPELLINGS = 1 << 11
 
 
+@contextmanager
+def opened(source: str, layout: Layout, earlier: Reading | None = None) -> Iterator[Sheet]:
+    """The cells of a file, a folder or an `example:NAME`. `earlier` is how training was read."""
+    with blamed(source):
+        if Path(source).is_dir():
+            sheet: Sheet = Joined.over(files_in([source]), layout, earlier)
+        else:
+            sheet = whole_sheet(source, layout, earlier)
+    with blamed(source, sheet):
+        yield sheet
+
+
 @dataclass
 class Joined(Sheet):
     """Loading reads every file, and sets `n_rows`. A sample's rows are chosen with no regard to
-    order, and joined by one row for each rare class, category and word for a gap."""
+    order, and joined by one row for each rare class, category and word for "missing"."""
 
     files: Sequence[File] = ()
     n_rows: int = 0
@@ -36,6 +51,7 @@ class Joined(Sheet):
         files: Sequence[File],
         layout: Layout,
         earlier: Reading | None,
+        *,
         is_sample: bool = False,
         skims: bool = False,
         report: Callable[[int], None] = lambda n_rows: None,
@@ -72,7 +88,7 @@ class Joined(Sheet):
                 return load({*spelled, *mixed})
             table, joined.origins = rows.joined()
             joined.n_rows = rows.n_seen
-            joined.notes += notes.lines(len(files) > 1)
+            joined.notes += notes.lines(with_files=len(files) > 1)
             return table
 
         joined.load = load

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from elmwood._data.encoding.reading import carrying
 from elmwood._data.readers.again import new_categories, read_again
 from elmwood._data.readers.dataset import Dataset
+from elmwood._data.readers.fitted import arranged_for, reading_of
 from elmwood._data.readers.options import Layout, Roles, in_keywords
 from elmwood._data.readers.training import read_training
 
@@ -60,8 +61,6 @@ def read_table(
 
 
 def _read_like(source: str, layout: Layout, roles: Roles, like: Any) -> Dataset:
-    from elmwood._data.readers.fitted import arranged_for, reading_of
-
     reading = like.reading if isinstance(like, Dataset) else reading_of(like)
     data = read_again(source, layout, reading, roles, labelled=bool(roles.targets))
     data.notes += new_categories(data.X, reading.inputs)

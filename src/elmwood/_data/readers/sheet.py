@@ -1,6 +1,8 @@
 """What every format hands over: named columns of cells that have no meaning yet."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from mmap import mmap
 
@@ -35,7 +37,7 @@ class Sheet:
     spare: set[str] = field(default_factory=set)
     # Of the columns that `load` may turn into numbers: their decimal mark, and which are no labels.
     decimal_comma: bool | None = None
-    amounts: set[str] = field(default_factory=set)
+    continuous: set[str] = field(default_factory=set)
     # Whether this is one run of a larger table's rows, and how many of its file lie before it.
     is_part: bool = False
     rows_above: int = 0
@@ -70,3 +72,25 @@ class Sheet:
         for empty in self.empty:
             at += empty <= at
         return self.rows_above + at + 1
+
+
+@contextmanager
+def blamed(source: str, sheet: Sheet | None = None) -> Iterator[None]:
+    """Errors in the body get the file's name, and what was guessed about it, a likely cause."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{source}: it is not UTF-8 throughout. Name its --encoding.") from error
+    except (ValueError, pa.ArrowNotImplementedError) as error:
+        guesses = [
+            line
+            for line in (sheet.notes if sheet else ())
+            if re.search(" --(encoding|sheet)", line)
+        ]
+        # A file in a folder has been named already.
+        problem = str(error) if isinstance(error, _BlamedError) else f"{source}: {error}"
+        raise _BlamedError(" ".join([problem.replace("\n", ""), *guesses])) from error
+
+
+class _BlamedError(ValueError):
+    pass

@@ -7,10 +7,9 @@ from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.again import converted
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.files import File, Notes
-from elmwood._data.readers.formats import blamed
 from elmwood._data.readers.joined import Joined
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.sheet import Sheet
+from elmwood._data.readers.sheet import Sheet, blamed
 from elmwood._data.readers.training import decided
 
 

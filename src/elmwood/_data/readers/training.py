@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
-from elmwood._data.readers.convert import Converter, is_text
+from elmwood._data.readers.columns.convert import Converter, is_text
+from elmwood._data.readers.columns.digits import code_remark, has_leading_zeros, identifier_remark
+from elmwood._data.readers.columns.meaning import are_labels, codes_of, meaning_of
 from elmwood._data.readers.dataset import Dataset, assemble, each_column
-from elmwood._data.readers.digits import code_remark, has_leading_zeros, identifier_remark
-from elmwood._data.readers.formats import opened
-from elmwood._data.readers.meaning import are_labels, codes_of, meaning_of
+from elmwood._data.readers.joined import opened
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.sheet import Sheet
 
@@ -36,9 +36,11 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
         None if c is None else names.find(c, sheet.names) for c in (roles.group, roles.time)
     )
     if sheet.matrix is not None and layout.missing:
-        raise ValueError("a wide sparse file has no gaps, only zeros, so --missing cannot apply.")
+        raise ValueError(
+            "a wide sparse file has no missing values, only zeros, so --missing cannot apply."
+        )
     sheet = sheet.narrowed([*targets, *kinds, group, time])
-    labels = set(targets) - (set() if roles.task == "classify" else sheet.amounts)
+    labels = set(targets) - (set() if roles.task == "classify" else sheet.continuous)
     raw = sheet.load([*labels, *kinds, *filter(None, [group])])
     converter = Converter(raw, layout, sheet)
     others = [name for name in sheet.names if name not in targets]
@@ -56,7 +58,7 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
         nameless_first = name == "column1" == sheet.names[0]
         if len(others) > 1 and (remark := identifier_remark(name, values, nameless_first)):
             return Column(name, "ignored", remark), values
-        text = converter.text(name).trimmed(column.gaps) if name in spelled else None
+        text = converter.text(name).trimmed(column.missing) if name in spelled else None
         if not column.unit and (remark := code_remark(name, values, text)):
             return _converted(converter, codes_of(converter, name, remark))
         return column, values
@@ -75,7 +77,7 @@ def decided(sheet: Sheet, layout: Layout, roles: Roles, *, labelled: bool = True
             "Keep one with --number or --category."
         )
     values = {name: cells for name, (_, cells) in read.items()}
-    data = assemble(values, reading, sheet, roles.skip_unlabelled)
+    data = assemble(values, reading, sheet, skip_unlabelled=roles.skip_unlabelled)
     counted = np.delete(data.kept, sheet.empty)
     if group is not None:
         data.groups = _complete(converter, group, "category", "--group", counted)
@@ -122,8 +124,8 @@ def _complete(
     column, values = _read(converter, name, None if kind == "ignored" else kind)
     if column.kind not in (("category",) if option == "--group" else ("number", "date")):
         raise ValueError(f"{name!r} cannot serve for {option}: it is empty, or has no order.")
-    if len(gaps := np.flatnonzero(rows & np.asarray(values.is_null()))):
-        row = converter.sheet.row_number(gaps[0])
+    if len(empty := np.flatnonzero(rows & np.asarray(values.is_null()))):
+        row = converter.sheet.row_number(empty[0])
         raise ValueError(f"row {row} has no {name!r}, which {option} needs in every row.")
     values = values.filter(rows)
     return values.combine_chunks().indices if column.kind == "category" else values
@@ -142,8 +144,8 @@ def _chosen_kinds(roles: Roles, columns: Sequence[str], targets: Sequence[str]) 
     return kinds
 
 
-def _read(converter: Converter, name: str, kind: str | None, is_target: bool = False) -> _Read:
-    return _converted(converter, meaning_of(converter, name, kind, is_target))
+def _read(converter: Converter, name: str, kind: str | None, *, is_target: bool = False) -> _Read:
+    return _converted(converter, meaning_of(converter, name, kind, is_target=is_target))
 
 
 def _converted(converter: Converter, column: Column) -> _Read:
@@ -160,7 +162,9 @@ def _read_targets(
     converter: Converter, targets: Sequence[str], kinds: dict[str, str], task: str | None
 ) -> dict[str, _Read]:
     asked = {"classify": "category", "regress": "number"}.get(task or "")
-    read = {name: _read(converter, name, kinds.get(name, asked), True) for name in targets}
+    read = {
+        name: _read(converter, name, kinds.get(name, asked), is_target=True) for name in targets
+    }
     for name, (column, _) in read.items():
         if column.kind not in ("number", "category"):
             problem = "it holds dates" if column.kind == "date" else column.remark

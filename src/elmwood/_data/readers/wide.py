@@ -11,7 +11,7 @@ from scipy import sparse
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.memory import require_memory
-from elmwood._data.encoding.numbers import _WIDEST_DENSE
+from elmwood._data.encoding.numbers import WIDEST_DENSE
 from elmwood._data.readers import names
 
 type Inputs = Any
@@ -24,7 +24,7 @@ _MOST_FILLED = 0.25
 def is_wide(matrix: Any) -> bool:
     return bool(
         sparse.issparse(matrix)
-        and matrix.shape[1] > _WIDEST_DENSE
+        and matrix.shape[1] > WIDEST_DENSE
         and matrix.nnz <= _MOST_FILLED * math.prod(matrix.shape)
     )
 
@@ -50,9 +50,11 @@ class SparseColumns:
             row = matrix.indptr.searchsorted(infinite[0], "right")
             name = wanted[matrix.indices[infinite[0]]]
             raise ValueError(f"row {row} of column {name!r} is infinite. Correct it.")
-        if (gaps := np.isnan(matrix.data)).any():
-            matrix.data[gaps] = 0
-            notes.append(f"Gaps in the sparse matrix are read as zeros: {gaps.sum():,}.")
+        if (are_nan := np.isnan(matrix.data)).any():
+            matrix.data[are_nan] = 0
+            notes.append(
+                f"Missing values in the sparse matrix are read as zeros: {are_nan.sum():,}."
+            )
         matrix.eliminate_zeros()
         return matrix
 

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Dask arrays and frames, reduced on the workers in a tree."""
 
 import sys
@@ -13,7 +12,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._data.sources.source import Part, Pass, Source, Task, column_names
+from elmwood._data.sources.source import Partition, Pass, Source, Task, column_names
 
 _FAN_IN = 4
 
@@ -91,10 +90,13 @@ class DaskSource(Source):
     def outputs(self, function: Callable[[Any], Array], example: Array) -> Array:
         apply = _Opaque(partial(_unless_empty, function, example))
         if _is_frame(self.X):
-            return self.X.map_partitions(apply, meta=example, enforce_metadata=False)
-        if example.ndim == 1:
-            return self.X.map_blocks(apply, drop_axis=1, meta=example)
-        return self.X.map_blocks(apply, chunks=(self.X.chunks[0], example.shape[1:]), meta=example)
+            lazy: Array = self.X.map_partitions(apply, meta=example, enforce_metadata=False)
+        elif example.ndim == 1:
+            lazy = self.X.map_blocks(apply, drop_axis=1, meta=example)
+        else:
+            chunks = self.X.chunks[0], example.shape[1:]
+            lazy = self.X.map_blocks(apply, chunks=chunks, meta=example)
+        return lazy
 
     @cached_property
     def _parts(self) -> list[Any]:
@@ -163,7 +165,7 @@ def _pieces(collection: Any) -> list[Any]:
 def _on_part[Sum](
     task: Task[Sum], names: list[Any], number: int, X: Any, y: Any, weights: Any
 ) -> Sum | None:
-    part = Part(X, y, weights, f"Partition {number}", number).with_columns(*names)
+    part = Partition(X, y, weights, f"Partition {number}", number).with_columns(*names)
     return task([part]) if len(part) else None
 
 

@@ -15,12 +15,12 @@ from elmwood._data.blocks.progress import Progress, silent
 from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
 from elmwood._data.readers.dataset import Dataset
-from elmwood._data.readers.files import File, Notes, spooled
+from elmwood._data.readers.files import File, Notes, with_disk_cache
 from elmwood._data.readers.fitted import arranged_for, reading_of
 from elmwood._data.readers.options import Layout, Roles, in_keywords
 from elmwood._data.readers.stream import datasets_of, read_sample
 from elmwood._data.sources.dask import in_a_tree
-from elmwood._data.sources.source import Batches, Part, Pass, Source, Task, column_names
+from elmwood._data.sources.source import Batches, Partition, Pass, Source, Task, column_names
 
 _TASKS = {"labels": "classify", "values": "regress"}
 
@@ -106,7 +106,7 @@ class Files(Source):
             for file in self.files:
                 yield from datasets_of(file, *settings, labelled=self.is_labelled, only=only)
         # A training table's sample need not hold every category.
-        found = notes.lines(len(self.files) > 1)
+        found = notes.lines(with_files=len(self.files) > 1)
         self.remark([line for line in found if self.model or not line.startswith("Not seen")])
 
     def remark(self, lines: Sequence[str]) -> None:
@@ -129,14 +129,14 @@ class Files(Source):
             raise ValueError(in_keywords(str(error))) from error.__cause__
 
     def _decide(self, roles: Roles, progress: Progress) -> tuple[Reading, Sequence[File]]:
-        """Only the latest decision is kept, since each has a spool."""
+        """Only the latest decision is kept, since each has a cache."""
         if (found := self._decided.get(key := repr(roles))) is None:
             self._decided.clear()
 
             def report(n_rows: int) -> None:
                 progress("Judging the columns", n_rows, 0)
 
-            files = spooled(list(self.files))
+            files = with_disk_cache(list(self.files))
             given = self.name, files, self.layout, roles, report
             with self._wording():
                 sample = read_sample(*given, labelled=bool(roles.targets), skims=True)[0]
@@ -144,7 +144,7 @@ class Files(Source):
             found = self._decided[key] = sample.reading, files
         return found
 
-    def _parts(self, needs_inputs: bool) -> Iterator[Part]:
+    def _parts(self, needs_inputs: bool) -> Iterator[Partition]:
         needs_inputs = needs_inputs or self.keeps is not None
         for place, data in self.datasets(needs_inputs):
             X, y, weights = data.X, data.y, None
@@ -159,7 +159,7 @@ class Files(Source):
                 kept = self.keeps(data)
                 X = X.filter(kept)
                 y, weights = (None if each is None else each[kept] for each in (y, weights))
-            yield Part(X, y, weights, place, origin=data)
+            yield Partition(X, y, weights, place, origin=data)
 
     def _fold_piece[Sum](
         self,
@@ -169,7 +169,7 @@ class Files(Source):
         number: int,
         file: File,
     ) -> Sum | None:
-        def renumbered(parts: Sequence[Part]) -> Sum:
+        def renumbered(parts: Sequence[Partition]) -> Sum:
             return task([replace(part, number=(number << 32) + part.number) for part in parts])
 
         how = Pass(is_threaded=False, needs_inputs=needs_inputs)

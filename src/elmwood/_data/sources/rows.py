@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, assignment"
 """Data in parts as `Rows`, so that every solver reads it as it reads an array."""
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,7 @@ from elmwood._data.blocks.rows import Block, Index, Rows, even_slices
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.kept import KeptRows
 from elmwood._data.encoding.table import FrameTable, Table
-from elmwood._data.sources.source import Part, Pass
+from elmwood._data.sources.source import Partition, Pass
 from elmwood._data.sources.survey import Survey, checked_targets, part_table, require_all_rows
 
 
@@ -21,7 +20,7 @@ from elmwood._data.sources.survey import Survey, checked_targets, part_table, re
 class _InPart:
     """An index that brings its own rows, so that whoever holds a part can encode it."""
 
-    part: Part
+    part: Partition
     rows: Index
 
 
@@ -68,7 +67,8 @@ class PartedRows:
         return replace(self, journal=source.checkpoint.journal(fit, data, columns))
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"survey": replace(self.survey, source=None, pool=None, sample=None)}
+        large: dict[str, Any] = dict.fromkeys(["source", "pool", "sample"])
+        return vars(self) | {"survey": replace(self.survey, **large)}
 
     def __call__(self, index: Index, dtype: str) -> Block:
         if isinstance(index, _InPart):
@@ -89,7 +89,7 @@ class PartedRows:
         is_threaded: bool,
         stage: str | None,
     ) -> Sum:
-        def on_parts(parts: Sequence[Part]) -> tuple[int, Sum]:
+        def on_parts(parts: Sequence[Partition]) -> tuple[int, Sum]:
             first, *others = map(self._opened, parts)
             n_rows = sum(map(len, parts))
             slices = even_slices(slice(0, n_rows), block_rows)
@@ -113,35 +113,35 @@ class PartedRows:
             # Passes that collect rows are not kept.
             if stage or not isinstance(probe, list | Block):
                 how = self.journal.resumed(how, rows.n_rows, probe)
-        if how.total is not None and how.total[0] == rows.n_rows:
-            return how.total[1]  # type: ignore[no-any-return]
-        n_rows, total = source.fold(on_parts, merge_counted, how) or (0, None)
-        require_all_rows(n_rows, rows.n_rows)
-        return total  # type: ignore[return-value]
+        counted: tuple[int, Sum] | None = how.total
+        if counted is None or counted[0] != rows.n_rows:
+            counted = source.fold(on_parts, merge_counted, how)
+        require_all_rows(0 if counted is None else counted[0], rows.n_rows)
+        assert counted is not None
+        return counted[1]
 
-    def _opened(self, part: Part) -> Part:
+    def _opened(self, part: Partition) -> Partition:
         with part.blamed():
             table: Table = part_table(part, self.survey.names, self.survey.census.sizes)
             table = _as_numbers(table)
             table.positions = self.survey.starts[part.number]
-            return Part(table, *checked_targets(part, self.kind), part.name, part.number)
+            return Partition(table, *checked_targets(part, self.kind), part.name, part.number)
 
-    def _encoded(self, part: Part, rows: Index, dtype: str) -> Block:
+    def _encoded(self, part: Partition, rows: Index, dtype: str) -> Block:
         x = self.encoder.encode(self.encoder.table(part.X, "The model"), rows, dtype)
+        block = Block(x) if self.kind is None else Block(x, self.coding.encode(part.y[rows], dtype))
         weights = None if part.weights is None else part.weights[rows]
         if self.factors is not None:
-            weights = self.factors[self.coding.codes(part.y[rows])] * (
-                1 if weights is None else weights
-            )
-        targets = None if self.kind is None else self.coding.encode(part.y[rows], dtype)
+            factors = self.factors[self.coding.codes(part.y[rows])]
+            weights = factors if weights is None else factors * weights
         # Rows are numbered already, so one of zero weight stays, with a weight that cannot tell.
-        return Block(x, targets, None if weights is None else np.maximum(weights, 1e-30))
+        return block if weights is None else replace(block, w=np.maximum(weights, 1e-30))
 
     def _gathered(self, numbers: Array, dtype: str) -> Block:
         """Rows outside the pool take a pass."""
         wanted, places = np.unique(numbers, return_inverse=True)
 
-        def take(parts: Sequence[Part]) -> list[Block]:
+        def take(parts: Sequence[Partition]) -> list[Block]:
             found = []
             for part in parts:
                 start = self.survey.starts[part.number]

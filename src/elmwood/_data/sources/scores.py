@@ -8,7 +8,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._data.blocks.scores import ErrorSums
-from elmwood._data.sources.source import NO_ROWS, Part, Pass, Source
+from elmwood._data.sources.source import NO_ROWS, Partition, Pass, Source
 from elmwood._data.sources.survey import checked_targets
 
 
@@ -16,7 +16,7 @@ def score(source: Source, predict: Callable[[Any], Array], kind: str) -> float:
     """As scikit-learn's `score`, by which a constant target has an R² of 1 or 0."""
     has_classes = kind == "labels"
 
-    def sums_of(part: Part) -> ErrorSums:
+    def sums_of(part: Partition) -> ErrorSums:
         with part.blamed():
             y, weights = checked_targets(part, kind)
             assert y is not None
@@ -25,7 +25,7 @@ def score(source: Source, predict: Callable[[Any], Array], kind: str) -> float:
             y, values = y.astype(str), values.astype(str)
         return ErrorSums.of(y, values, weights, has_classes=has_classes)
 
-    def task(parts: Sequence[Part]) -> ErrorSums:
+    def task(parts: Sequence[Partition]) -> ErrorSums:
         return reduce(ErrorSums.merge, map(sums_of, parts))
 
     if (sums := source.fold(task, ErrorSums.merge, Pass())) is None:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """What a source of parts is, and the one that any re-iterable of batches makes."""
 
 import itertools
@@ -25,7 +24,7 @@ NO_ROWS = "The data has no rows. If it is an iterator, it may have been used up.
 
 
 @dataclass(frozen=True)
-class Part:
+class Partition:
     """Raw rows, their place among the parts, and a `name` for messages.
 
     `origin` is whatever the source made them from.
@@ -48,7 +47,7 @@ class Part:
         except (ValueError, TypeError) as error:
             raise ValueError(f"{self.name}: {error}") from error
 
-    def with_columns(self, y: Any, weights: Any) -> Part:
+    def with_columns(self, y: Any, weights: Any) -> Partition:
         """With the targets and weights taken out of X, where they are given as column names."""
         wanted = [*column_names(y), *column_names(weights)]
         if not wanted:
@@ -75,7 +74,7 @@ def column_names(given: Any) -> list[str]:
     return list(given) if are_names else []
 
 
-type Task[Sum] = Callable[[Sequence[Part]], Sum]
+type Task[Sum] = Callable[[Sequence[Partition]], Sum]
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ class Source(ABC):
 
 @dataclass(frozen=True)
 class Batches(Source):
-    """`read(columns)` gives X, (X, y), (X, y, weights) or a `Part` at a time, anew at each call.
+    """Each call of `read(columns)` gives anew X, (X, y), (X, y, weights) or `Partition`s.
 
     `columns` lists those that are needed, or is None for all. It may be ignored.
     """
@@ -141,7 +140,7 @@ class Batches(Source):
     weights: Any = None
     is_one_shot: bool = False
 
-    def __iter__(self) -> Iterator[Part]:
+    def __iter__(self) -> Iterator[Partition]:
         return self._parts(None)
 
     def labelled(self, y: Any, weights: Any, *_: Any, **__: Any) -> Batches:
@@ -153,7 +152,8 @@ class Batches(Source):
         return replace(self, y=y, weights=weights)
 
     def fold[Sum](self, task: Task[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass) -> Sum | None:
-        total, n_rows = how.total, 0
+        total: Sum | None = how.total
+        n_rows = 0
         waiting: deque[tuple[int, int, Future[Sum]]] = deque()
 
         def collect() -> None:
@@ -173,7 +173,7 @@ class Batches(Source):
                     collect()
             while waiting:
                 collect()
-        return total  # type: ignore[no-any-return]
+        return total
 
     def outputs(self, function: Callable[[Any], Array], example: Array) -> Array:
         found = [example]
@@ -182,27 +182,27 @@ class Batches(Source):
                 found.append(function(part.X))
         return np.concatenate(found)
 
-    def _parts(self, columns: list[str] | None) -> Iterator[Part]:
+    def _parts(self, columns: list[str] | None) -> Iterator[Partition]:
         numbers = itertools.count()
         for place, batch in enumerate(self.read(columns), 1):
-            if not isinstance(batch, Part):
+            if not isinstance(batch, Partition):
                 batch = _part_of(batch, f"Batch {place:,}")
             if len(batch):
                 yield replace(batch, number=next(numbers)).with_columns(self.y, self.weights)
 
 
-def _part_of(batch: Any, name: str) -> Part:
+def _part_of(batch: Any, name: str) -> Partition:
     # PyTorch's DataLoader gives lists.
     is_list = isinstance(batch, list) and batch and getattr(batch[0], "ndim", 0) == 2
     items = batch if isinstance(batch, tuple) or is_list else [batch]
     if not 1 <= len(items) <= 3 or not hasattr(items[0], "__len__"):
         raise TypeError(f"{name} is not X, (X, y) or (X, y, weights).")
-    X, y, weights = map(to_host, (*items, None, None)[:3])
-    return Part(X, y, weights, name)
+    X, y, weights = (*map(to_host, items), None, None)[:3]
+    return Partition(X, y, weights, name)
 
 
-def _grouped(parts: Iterator[Part]) -> Iterator[list[Part]]:
-    group: list[Part] = []
+def _grouped(parts: Iterator[Partition]) -> Iterator[list[Partition]]:
+    group: list[Partition] = []
     n_rows = 0
     for part in parts:
         group.append(part)

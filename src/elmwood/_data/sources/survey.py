@@ -1,4 +1,3 @@
-# mypy: disable-error-code="return-value"
 """The first two passes over data in parts: counting rows and classes, then taking a fair sample."""
 
 from collections import Counter
@@ -24,7 +23,7 @@ from elmwood._data.encoding.targets import (
     target_array,
 )
 from elmwood._data.encoding.weights import checked_weights
-from elmwood._data.sources.source import NO_ROWS, Part, Pass, Source
+from elmwood._data.sources.source import NO_ROWS, Partition, Pass, Source
 
 _POOL_ROWS = (4096, 2**16)
 _POOL_CELLS = 2**25
@@ -61,7 +60,7 @@ class Survey:
     n_rows: int
     names: tuple[str, ...] | None
     pool: Array
-    sample: Part
+    sample: Partition
 
 
 def survey(source: Source, kind: str | None, progress: Progress) -> Survey:
@@ -86,7 +85,7 @@ def survey(source: Source, kind: str | None, progress: Progress) -> Survey:
     ranks = np.argsort(order)
     numbers = order[ranks]
 
-    def take(parts: Sequence[Part]) -> list[Any]:
+    def take(parts: Sequence[Partition]) -> list[Any]:
         return [_taken(part, kind, census.sizes, starts, numbers, ranks) for part in parts]
 
     def report(_: int, done: int, __: Any) -> None:
@@ -97,13 +96,15 @@ def survey(source: Source, kind: str | None, progress: Progress) -> Survey:
     for piece in pieces:
         _require_same_columns(piece, pieces[0])
     kept = KeptRows.joined([piece.kept.arranged(pieces[0].kept.names) for piece in pieces])
-    y = None if kind is None else np.concatenate([piece.y for piece in pieces])
-    weights = None if pieces[0].weights is None else np.concatenate([p.weights for p in pieces])
+    y = _joined([piece.y for piece in pieces])
+    weights = _joined([piece.weights for piece in pieces])
     pool = np.concatenate([piece.numbers for piece in pieces])
-    return Survey(source, census, starts, n_rows, kept.names, pool, Part(kept.table(), y, weights))
+    return Survey(
+        source, census, starts, n_rows, kept.names, pool, Partition(kept.table(), y, weights)
+    )
 
 
-def checked_targets(part: Part, kind: str | None) -> tuple[Array, Array]:
+def checked_targets(part: Partition, kind: str | None) -> tuple[Array | None, Array | None]:
     """A part's targets and weights as arrays."""
     weights = checked_weights(part.weights, len(part))
     if kind is None:
@@ -112,7 +113,7 @@ def checked_targets(part: Part, kind: str | None) -> tuple[Array, Array]:
     return checked_values(y) if kind == "values" else learn_labels(y, multilabel=True)[1], weights
 
 
-def part_table(part: Part, names: tuple[str, ...] | None, sizes: dict[int, int]) -> Table:
+def part_table(part: Partition, names: tuple[str, ...] | None, sizes: dict[int, int]) -> Table:
     require_all_rows(len(part), sizes.get(part.number, 0))
     table = as_table(part.X)
     if names and set(table.names or ()) != set(names):
@@ -128,19 +129,23 @@ def require_all_rows(found: int, expected: int) -> None:
         )
 
 
-def _census(part: Part, kind: str | None) -> Census:
-    coding, totals = None, Counter[Any]()
+def _joined(arrays: Sequence[Array | None]) -> Array | None:
+    given = [array for array in arrays if array is not None]
+    return np.concatenate(given) if given else None
+
+
+def _census(part: Partition, kind: str | None) -> Census:
+    coding, totals, ends = None, Counter[Any](), np.zeros((0, 0))
     with part.blamed():
         y, weights = checked_targets(part, kind)
-        if kind == "labels":
+        if y is not None and kind == "labels":
             coding = learn_labels(y, multilabel=True)[0]
-    if isinstance(coding, Classes):
-        sums = np.bincount(coding.codes(y), weights)
-        totals.update(dict(zip(coding.labels.tolist(), sums.tolist(), strict=True)))
-    ends = np.zeros((0, 0))
-    if kind == "values":
-        counted = y.reshape(len(y), -1)[slice(None) if weights is None else weights > 0]
-        ends = range_of(counted) if len(counted) else counted
+            if isinstance(coding, Classes):
+                sums = np.bincount(coding.codes(y), weights)
+                totals.update(dict(zip(coding.labels.tolist(), sums.tolist(), strict=True)))
+        elif y is not None:
+            counted = y.reshape(len(y), -1)[slice(None) if weights is None else weights > 0]
+            ends = range_of(counted) if len(counted) else counted
     return Census({part.number: len(part)}, coding, totals, ends)
 
 
@@ -150,12 +155,12 @@ class _Piece:
     n_rows: int
     numbers: Array
     kept: KeptRows
-    y: Array
-    weights: Array
+    y: Array | None
+    weights: Array | None
 
 
 def _taken(
-    part: Part,
+    part: Partition,
     kind: str | None,
     sizes: dict[int, int],
     starts: dict[int, int],

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Learning the encoding of data in parts from its survey."""
 
 from typing import Any
@@ -36,7 +35,8 @@ def parted_rows(
     sample.X.positions = found.pool
 
     def targets(index: Index) -> Array:
-        return coding.encode(sample.y[index])
+        encoded: Array = coding.encode(sample.y[index])
+        return encoded
 
     if known is None:
         # A column may vary only outside the sample.

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Axes, colours, and users' text that Matplotlib must not interpret."""
 
 from collections.abc import Sequence
@@ -89,4 +88,5 @@ def positions(ax: Any, values: Any, is_date: bool) -> Array:
     ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     # Matplotlib refuses dates beyond the year 9999, which tables often use for "never".
     ax.set_xmargin(0)
-    return np.clip(values, *_DAYS) + dates.date2num(np.datetime64(0, "D"))
+    days: Array = np.clip(values, *_DAYS) + dates.date2num(np.datetime64(0, "D"))
+    return days

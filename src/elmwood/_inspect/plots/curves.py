@@ -129,7 +129,7 @@ def _score_curve(
     if not len(tried) or tried.dtype.kind not in "iuf":
         raise ValueError(f"values must be a list of numbers, not {values!r}.")
     model = clone(model)
-    # With one seed throughout, the curve shows the parameter and not the luck of the draw.
+    # With one seed throughout, the curve shows the parameter and not the seed.
     if model.get_params().get("random_state", 0) is None:
         model.set_params(random_state=0)
     scores = validation_curve(

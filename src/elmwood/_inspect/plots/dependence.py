@@ -42,7 +42,7 @@ class Effect:
 
 
 def span_of(cells: Array) -> tuple[float, float] | None:
-    """The range without its outer values, unless nothing would be left. None if all are gaps."""
+    """The range without its outer values, unless nothing would be left. None if it is empty."""
     if not len(known := cells[np.isfinite(cells)]):
         return None
     low, high = np.quantile(known, [_TRIMMED, 1 - _TRIMMED])

@@ -55,7 +55,9 @@ def feature_effect(
         raise ValueError(f"span must be two finite numbers, the lower first, not {span!r}.")
     effect = effect_of(Sample.of(model, X, _SAMPLED_ROWS), j, _AVERAGED_ROWS, _POINTS, span)
     if effect is None:
-        raise ValueError(f"X has only gaps in {encoder.name(j)!r}. Pass span=(low, high).")
+        raise ValueError(
+            f"X has only missing values in {encoder.name(j)!r}. Pass span=(low, high)."
+        )
     return draw_effect(model, chosen_outputs(model, effect, output), canvas.axes(ax), label)
 
 

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """A fuzzy classifier's membership functions, and which of its rules fire."""
 
 from collections.abc import Sequence
@@ -14,7 +13,6 @@ from elmwood._inspect.plots import canvas
 from elmwood._inspect.plots.canvas import LITERAL, caption
 from elmwood._inspect.plots.dependence import span_of
 from elmwood._inspect.plots.sample import Sample, column_number
-from elmwood._methods.fuzzy.gaussians import Matrices
 from elmwood._methods.fuzzy.rules import CategoryCondition, Rule
 
 _MOST_IN_LEGEND, _MOST_LEVELS, _MOST_TICKS, _MOST_ROWS = 10, 12, 26, 2000
@@ -82,10 +80,10 @@ def _numbered(numbers: list[str]) -> str:
 def _usual_span(model: Any, column: int) -> tuple[float, float]:
     numbers = model.encoder_.numbers
     at = numbers.columns.tolist().index(column)
-    # A column with one value and gaps has no scale.
+    # A column with one value, which may be missing, has no scale.
     reach = _SCALES_EITHER_SIDE * np.nan_to_num(numbers.scale[at], posinf=1.0)
-    logs = model.space_.logs
-    logs = logs[model.space_.features[logs.columns] == at]
+    logs = model.machine_.space.logs
+    logs = logs[model.machine_.space.features[logs.columns] == at]
     if len(logs):
         places = logs.shifts + np.array([-1, 1]) * _SCALES_EITHER_SIDE / logs.stretches
         low, high = logs.origins + logs.knees * np.sinh(places)
@@ -129,9 +127,8 @@ def _draw_levels(
 def vote_shares(model: Any, X: Any, rows: Any) -> Array:
     """Each rule's share of the votes on the chosen rows of X: (rows, rules)."""
     table = model._table(X)
-    matrices: Matrices = model.draft_.rules.matrices()
-    votes, _ = matrices.votes(model.space_.expand(model.encoder_.encode(table, rows, "float64")))
-    return (votes / votes.sum(axis=0)).T
+    shares: Array = model.machine_.normalised_firing(model.encoder_.encode(table, rows, "float64"))
+    return shares
 
 
 def rule_firing(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
@@ -143,9 +140,10 @@ def rule_firing(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     _check(model)
     table = model._table(X)
     rows = fixed_sample(table, _MOST_ROWS, None)
-    shares, owners = vote_shares(model, X, rows), model.draft_.rules.classes
+    shares, conclusions = vote_shares(model, X, rows), model.machine_.rules.conclusions
+    owners = conclusions.classes
     if y is None:
-        labels = model.classes_[(shares @ model.draft_.rules.matrices().members.T).argmax(axis=1)]
+        labels = model.classes_[(shares @ conclusions.members.T).argmax(axis=1)]
     else:
         labels = np.ravel(target_array(y, table.n_rows, type(model).__name__)[rows])
     names = [f"{i}: {caption(model.classes_[k], 22)}" for i, k in enumerate(owners, 1)]

@@ -55,7 +55,7 @@ class Sample:
         return cls(model, np.random.default_rng(0).permutation(values), levels)
 
     def outputs(self, values: Array) -> Array:
-        """Probabilities or amounts, a column for each class or target."""
+        """Probabilities or predictions, a column for each class or target."""
         X: Any = values
         if self.levels:
             import pyarrow as pa

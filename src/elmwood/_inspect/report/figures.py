@@ -87,11 +87,11 @@ def draw_residuals(found: Residuals, target: str, ax: Any) -> None:
 
 
 def draw_reliability(found: Reliability, target: str, of_classes: bool, ax: Any) -> None:
-    ends = (0, 1) if of_classes else (found.promised[0], found.promised[-1])
+    ends = (0, 1) if of_classes else (found.predicted[0], found.predicted[-1])
     ax.plot(ends, ends, color=canvas.GREY, linewidth=0.8, linestyle="--")
-    ax.vlines(found.promised, found.low, found.high, alpha=0.4)
+    ax.vlines(found.predicted, found.low, found.high, alpha=0.4)
     sizes = 10 + 50 * np.sqrt(found.counts / found.counts.max()) if of_classes else 20
-    ax.scatter(found.promised, found.observed, s=sizes, zorder=3)
+    ax.scatter(found.predicted, found.observed, s=sizes, zorder=3)
     if not of_classes:
         name = caption(target, 24)
         canvas.name_axes(ax, f"Predicted {name}", f"True {name}")

@@ -45,14 +45,14 @@ class Residuals:
 @record("reliability")
 @dataclass(frozen=True, eq=False)
 class Reliability:
-    """Rows in groups by prediction: what each was `promised`, and what was `observed`.
+    """Rows in groups by prediction: the mean that was `predicted`, and that `observed`.
 
     For classes, `low` to `high` is a 90% interval for the observed share, which is that of the
-    class `label` or else of right answers. For amounts it holds 80% of the true values.
+    class `label` or else of right answers. In regression it holds 80% of the true values.
     """
 
     label: str | None
-    promised: Array
+    predicted: Array
     observed: Array
     low: Array
     high: Array
@@ -61,7 +61,7 @@ class Reliability:
 
 @record("target_findings")
 @dataclass(frozen=True)
-class Outcome:
+class TargetFindings:
     """How one target's held-out rows were predicted."""
 
     target: str
@@ -80,7 +80,7 @@ class Findings:
     validation: str
     n_trials: int
     scores: list[Score]
-    outcomes: list[Outcome]
+    outcomes: list[TargetFindings]
     importances: Array | None
     effects: list[Effect]
     votes: Array | None

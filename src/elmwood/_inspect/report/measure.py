@@ -13,7 +13,7 @@ from elmwood._inspect.plots.dependence import Effect, column_importances, effect
 from elmwood._inspect.plots.effects import chosen_outputs
 from elmwood._inspect.plots.fuzzy import vote_shares
 from elmwood._inspect.plots.sample import Sample
-from elmwood._inspect.report.findings import Confusion, Outcome, Reliability, Residuals
+from elmwood._inspect.report.findings import Confusion, Reliability, Residuals, TargetFindings
 
 _MOST_TARGETS, _MOST_CLASSES, _MOST_EFFECTS = 12, 30, 6
 _SAMPLED_ROWS, _AVERAGED_ROWS, _POINTS = 2048, 256, 21
@@ -23,15 +23,17 @@ _GROUPS, _FEWEST_IN_GROUP, _CELLS_A_SIDE = 10, 10, 40
 _Z = 1.645
 
 
-def outcomes(reading: Reading, held_out: Predictions) -> list[Outcome]:
+def outcomes(reading: Reading, held_out: Predictions) -> list[TargetFindings]:
     found, probabilities = [], held_out.probabilities
     for k, target in enumerate(reading.targets[:_MOST_TARGETS]):
         true, predicted, labels = held_out.truth[:, k], held_out.values[:, k], target.categories
         if reading.task == "regress":
-            found.append(Outcome(target.name, _residuals(true, predicted), _means(true, predicted)))
+            found.append(
+                TargetFindings(target.name, _residuals(true, predicted), _means(true, predicted))
+            )
         else:
             shares = None if probabilities is None else _shares(true, probabilities[:, k], labels)
-            found.append(Outcome(target.name, _confusion(true, predicted, labels), shares))
+            found.append(TargetFindings(target.name, _confusion(true, predicted, labels), shares))
     return found
 
 
@@ -50,21 +52,21 @@ def _confusion(true: Array, predicted: Array, labels: list[str]) -> Confusion:
 
 def _shares(true: Array, probabilities: Array, labels: list[str]) -> Reliability:
     if len(labels) == 2:
-        label, promised, happened = labels[1], probabilities[:, 1], true == 1
+        label, expected, happened = labels[1], probabilities[:, 1], true == 1
     else:
-        label, promised, happened = (
+        label, expected, happened = (
             None,
             probabilities.max(axis=1),
             true == probabilities.argmax(axis=1),
         )
-    group = np.minimum(promised * _GROUPS, _GROUPS - 1).astype(np.intp)
-    sums = np.array([np.bincount(group, each) for each in (None, promised, happened)])
-    n, promised, observed = sums[:, sums[0] > 0]
-    promised, observed = promised / n, observed / n
+    group = np.minimum(expected * _GROUPS, _GROUPS - 1).astype(np.intp)
+    sums = np.array([np.bincount(group, each) for each in (None, expected, happened)])
+    n, expected, observed = sums[:, sums[0] > 0]
+    expected, observed = expected / n, observed / n
     # Wilson's interval, which stays honest for a few rows and at 0 or 1.
     centre = (observed + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
     reach = _Z * np.sqrt(observed * (1 - observed) / n + (_Z / (2 * n)) ** 2) / (1 + _Z**2 / n)
-    return Reliability(label, promised, observed, centre - reach, centre + reach, n.astype(int))
+    return Reliability(label, expected, observed, centre - reach, centre + reach, n.astype(int))
 
 
 def _means(true: Array, predicted: Array) -> Reliability | None:
@@ -75,8 +77,8 @@ def _means(true: Array, predicted: Array) -> Reliability | None:
         (predicted[group].mean(), true[group].mean(), *np.quantile(true[group], [0.1, 0.9]))
         for group in groups
     ]
-    promised, observed, low, high = np.array(rows).T
-    return Reliability(None, promised, observed, low, high, np.array([*map(len, groups)]))
+    expected, observed, low, high = np.array(rows).T
+    return Reliability(None, expected, observed, low, high, np.array([*map(len, groups)]))
 
 
 def _residuals(true: Array, predicted: Array) -> Residuals:
@@ -115,7 +117,7 @@ def leading(shares: Array, most: int) -> list[int]:
 
 
 def votes(model: Any, X: Any) -> Array | None:
-    if not hasattr(model, "draft_"):
+    if not hasattr(model, "rules_"):
         return None
     rows = fixed_sample(model._table(X), _SAMPLED_ROWS, None)
     return vote_shares(model, X, rows).mean(axis=0)

@@ -17,7 +17,7 @@ from elmwood._inspect.plots.curves import has_training_curve, training_curve
 from elmwood._inspect.plots.effects import draw_effect
 from elmwood._inspect.plots.fuzzy import draw_memberships, tests_on
 from elmwood._inspect.report.figures import Picture, draw_reliability, draw_residuals, picture
-from elmwood._inspect.report.findings import Confusion, Findings, Outcome, Score
+from elmwood._inspect.report.findings import Confusion, Findings, Score, TargetFindings
 from elmwood._inspect.report.measure import leading
 from elmwood._methods.fuzzy.rules import Rule, Rules
 
@@ -96,7 +96,7 @@ def _is_beaten(score: Score) -> bool:
     return score.value >= score.baseline if score.less_is_better else score.value <= score.baseline
 
 
-def _outcome(outcome: Outcome, of_classes: bool) -> dict[str, Any]:
+def _outcome(outcome: TargetFindings, of_classes: bool) -> dict[str, Any]:
     name, errors, groups = outcome.target, outcome.errors, outcome.reliability
     parts: dict[str, Any] = {"target": name, "confusion": None, "calibration": None}
     if isinstance(errors, Confusion):
@@ -106,7 +106,9 @@ def _outcome(outcome: Outcome, of_classes: bool) -> dict[str, Any]:
     if groups is not None:
         about = f"Calibration of {name}"
         parts["calibration"] = picture(about, draw_reliability, groups, name, of_classes)
-        parts["gap"] = np.average(abs(groups.observed - groups.promised), weights=groups.counts)
+        parts["calibration_error"] = np.average(
+            abs(groups.observed - groups.predicted), weights=groups.counts
+        )
     return parts
 
 
@@ -136,7 +138,7 @@ def _memberships(
     effects = found.effects if found else []
     spans = {each.column: (each.grid[0], each.grid[-1]) for each in effects if len(each.grid) > 1}
     drawn = [rules[i] for i in sorted(_by_votes(rules, found)[:_MOST_CURVES].tolist())]
-    used = np.unique(model.space_.columns)
+    used = np.unique(model.machine_.space.columns)
     ranked = used if shares is None else used[np.argsort(-shares[used], kind="stable")]
     for j in ranked[:_MOST_MEMBERSHIPS].tolist():
         name = model.encoder_.name(j)

@@ -9,20 +9,20 @@ import pyarrow.compute as pc
 
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Column
-from elmwood._data.readers.categories import learn_categories
-from elmwood._data.readers.convert import Converter, is_numeric, is_text, parser
-from elmwood._data.readers.dates import BIRTHS, SERIAL, TIMESTAMP, are_serials
-from elmwood._data.readers.digits import names_births, names_dates, names_postcodes
-from elmwood._data.readers.numbers import GAPS, common_unit
-from elmwood._data.readers.text import Text
+from elmwood._data.readers.columns.categories import learn_categories
+from elmwood._data.readers.columns.convert import Converter, is_numeric, is_text, parser
+from elmwood._data.readers.columns.dates import BIRTHS, SERIAL, TIMESTAMP, are_serials
+from elmwood._data.readers.columns.digits import names_births, names_dates, names_postcodes
+from elmwood._data.readers.columns.numbers import common_unit
+from elmwood._data.readers.columns.text import Text
 
 _SAMPLE = 2**15
 _CLASS_NAME = re.compile(r"(?i)(.*[\W_])?(class|label|category|digit)")
 
 
-def meaning_of(converter: Converter, name: str, kind: str | None, is_target: bool) -> Column:
+def meaning_of(converter: Converter, name: str, kind: str | None, *, is_target: bool) -> Column:
     """What a column's cells are. `kind` is the user's choice, which may also be "exact"."""
-    cells, gaps = converter.cells[name], list(converter.layout.missing)
+    cells, missing = converter.cells[name], list(converter.layout.missing)
     if kind == "ignored":
         return Column(name, "ignored", "as asked")
     if not (is_text(cells) or is_numeric(cells) or cells.type == TIMESTAMP):
@@ -30,35 +30,39 @@ def meaning_of(converter: Converter, name: str, kind: str | None, is_target: boo
     may_be_dates = kind == "date" or (not (kind or is_target) and names_dates(name))
     if kind in ("category", "exact"):
         exact = kind == "exact"
-        column = learn_categories(name, converter.text(name).trimmed(gaps, exact), exact)
+        column = learn_categories(
+            name, converter.text(name).trimmed(missing, exact=exact), exact=exact
+        )
     elif may_be_dates and (dates := _dates_in_digits(converter, name)):
         column = dates
     elif is_text(cells) and not (kind or is_target) and names_postcodes(name):
-        return codes_of(converter, name, "postcodes, by its name; --number reads amounts")
+        return codes_of(converter, name, "postcodes, by its name; --number reads numbers")
     elif is_text(cells):
-        if not kind and (column := _by_sample(name, cells, gaps)).kind == "ignored":
+        if not kind and (column := _by_sample(name, cells, missing)).kind == "ignored":
             return column
-        column = _text_column(name, converter.text(name).trimmed(gaps), kind, is_target)
+        column = _text_column(
+            name, converter.text(name).trimmed(missing), kind, is_target=is_target
+        )
     elif cells.null_count == len(cells):
         column = Column(name, "ignored", "empty")
     else:
         column = Column(name, kind or ("number" if is_numeric(cells) else "date"))
-    column.gaps += gaps
+    column.missing += missing
     return column
 
 
 def codes_of(converter: Converter, name: str, remark: str) -> Column:
     """Codes in digits are read as codes in letters are."""
-    gaps = list(converter.layout.missing)
-    column = _words_column(name, converter.text(name).trimmed(gaps), remark)
-    return replace(column, gaps=gaps)
+    missing = list(converter.layout.missing)
+    column = _words_column(name, converter.text(name).trimmed(missing), remark)
+    return replace(column, missing=missing)
 
 
 def _dates_in_digits(converter: Converter, name: str) -> Column | None:
     """The column, if it holds dates of which some are like 20240131 or a spreadsheet's 45322."""
     if converter.cells[name].type == TIMESTAMP:
         return None
-    text = converter.text(name).trimmed(converter.layout.missing).without(GAPS, any_case=True)
+    text = converter.text(name).trimmed(converter.layout.missing).as_values()
     is_digits = pc.match_substring_regex(text.spellings, r"^\d+([.,]\d+)?$")
     if not len(digits := text.spellings.filter(is_digits)):
         return None
@@ -67,19 +71,19 @@ def _dates_in_digits(converter: Converter, name: str) -> Column | None:
     return None if len(_strays(column, text.spellings)) else column
 
 
-def _by_sample(name: str, cells: pa.ChunkedArray, gaps: list[str]) -> Column:
+def _by_sample(name: str, cells: pa.ChunkedArray, missing: list[str]) -> Column:
     """Tells a long column of identifiers from a sample without repeats, and saves counting it."""
     if len(cells) > 4 * _SAMPLE and cells.type == pa.string():
         rows = np.sort(np.random.default_rng(0).choice(len(cells), _SAMPLE, replace=False))
         if (sample := Text.of(cells.take(rows))).counts.max() == 1:
-            return _text_column(name, sample.trimmed(gaps), None, False)
+            return _text_column(name, sample.trimmed(missing), None, is_target=False)
     return Column(name, "category")
 
 
-def _text_column(name: str, text: Text, kind: str | None, is_target: bool) -> Column:
+def _text_column(name: str, text: Text, kind: str | None, *, is_target: bool) -> Column:
     if not text.n_filled:
         return Column(name, "ignored", "empty")
-    filled = text.without(GAPS, any_case=True)
+    filled = text.as_values()
     sample = filled.sample()
     unit = common_unit(sample[:200].to_pylist())
     remark = ""
@@ -100,11 +104,11 @@ def _text_column(name: str, text: Text, kind: str | None, is_target: bool) -> Co
         if not kind and is_mixed and (n_strays >= filled.n_filled / 10 or is_target):
             remark = f"mixes {column.kind}s with {quoted(words, 2)}"
             break
-        # A word such as "refused" is a gap. A cell with a digit holds a value that would be
+        # A word such as "refused" is missing. A cell with a digit holds a value that would be
         # lost, so it is left for the conversion to refuse.
-        column.gaps = [word for word in words if not re.search(r"\d", word)]
-        if column.gaps:
-            column.remark = f"{quoted(column.gaps, 3)} read as a gap ({n_strays:,} cells)"
+        column.missing = [word for word in words if not re.search(r"\d", word)]
+        if column.missing:
+            column.remark = f"{quoted(column.missing, 3)} read as missing ({n_strays:,} cells)"
         return column
     return _words_column(name, text, remark)
 
@@ -130,13 +134,13 @@ def _strays(column: Column, text: pa.Array) -> pa.Array:
 
 
 def _are_few(strays: pa.Array, sample: pa.Array) -> bool:
-    """Whether most cells are values, or all but a word or two that stand for gaps."""
+    """Whether most cells are values, or all but a word or two for missing ones."""
     words = len(pc.unique(strays))
     return 2 * len(strays) < len(sample) or (words <= 2 and len(pc.unique(sample)) - words > 10)
 
 
 def are_labels(name: str, values: pa.ChunkedArray) -> bool:
-    """Whether a target written as numbers holds classes and not amounts."""
+    """Whether a target written as numbers holds classes."""
     numbers = np.asarray(values.drop_null(), dtype=float)
     if len(np.unique(numbers[:1000])) > 2 and np.any(numbers[:1000] % 1):
         return False

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from itertools import pairwise
 
+from elmwood._data.encoding.cells import MISSING_NUMBERS
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.names import likeness
-from elmwood._data.readers.numbers import GAPS
 
 Row = list[str]
 
@@ -26,7 +26,7 @@ def is_value(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return not is_value(cell) and cell.lower() not in GAPS
+    return not is_value(cell) and cell.lower() not in MISSING_NUMBERS
 
 
 def is_comment(row: Row) -> bool:

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
+from elmwood._data.encoding.cells import MISSING
 from elmwood._data.encoding.messages import quoted
-from elmwood._data.encoding.spellings import COMMON_GAPS
-from elmwood._data.readers.dialect import LINE_LIMIT, Dialect
-from elmwood._data.readers.header import is_comment, is_value
-from elmwood._data.readers.plain import SPELLINGS, Plain
+from elmwood._data.readers.formats.dialect import LINE_LIMIT, Dialect
+from elmwood._data.readers.formats.header import is_comment, is_value
+from elmwood._data.readers.formats.plain import SPELLINGS, Plain
 from elmwood._data.readers.sheet import Bytes
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
@@ -56,12 +56,12 @@ class Lines:
         return pa.table(columns)
 
     def _converted(self, text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-        text = pc.if_else(pc.is_in(text, pa.array(COMMON_GAPS)), None, pc.ascii_trim(text, " "))
+        text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, pc.ascii_trim(text, " "))
         if self.plain.decimal_comma and kind == pa.float64():
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
         return text.cast(kind)
 
-    def _rows(self, types: dict[str, pa.DataType], hopeful: bool) -> pa.Table | None:
+    def _rows(self, types: dict[str, pa.DataType], *, hopeful: bool) -> pa.Table | None:
         """If `hopeful`, None when the cells must be seen as text after all."""
         comments: list[str] = []
         ragged: list[csv.InvalidRow] = []
@@ -79,7 +79,7 @@ class Lines:
             ) from error
         if ragged:
             self._blank_out(ragged, len(table))
-            return None if hopeful else self._rows(types, hopeful)
+            return None if hopeful else self._rows(types, hopeful=False)
         last = table.column(-1)[-1:].to_pylist()
         closed = self.data[-4096:].rstrip().endswith(self.dialect.quote.encode())
         if last and "\n" in str(last[0]) and not (closed or self.continues):
@@ -132,7 +132,7 @@ class Lines:
             ),
             csv.ConvertOptions(
                 column_types=types,
-                null_values=COMMON_GAPS,
+                null_values=MISSING,
                 decimal_point="," if self.plain.decimal_comma else ".",
             ),
         )

@@ -1,4 +1,4 @@
-"""Numbers as people write them: either decimal mark, thousands marks, units, and gaps."""
+"""Numbers as people write them: either decimal mark, thousands marks, and units."""
 
 import re
 from collections import Counter
@@ -7,17 +7,11 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from elmwood._data.encoding.spellings import COMMON_GAPS
+from elmwood._data.encoding.cells import TRUTH_VALUES
 
-# Gaps among numbers and dates, in any letter case.
-GAPS = frozenset(map(str.lower, COMMON_GAPS)).union(
-    ["-", "--", "–", "—", ".", "..", "n.a.", "nat", "-nan", "none", "missing"],
-    ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"],
-)
 LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 CLOCK = "hours:minutes"
 _CLOCK = r"^(?P<h>\d{1,3}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
-_TRUTH = {"false": "0", "true": "1"}
 _WITH_UNIT = re.compile(
     r"[-+−(]?(?P<currency>[$€£¥₹]) ?[-\d.,' ]+\)?"
     r"|[-+−]?[\d.,' ]*\d\s?(?P<unit>[%$€£¥₹]|°?[^\W\d_]{1,12}(/[^\W\d_]{1,4})?[²³]?)"
@@ -38,8 +32,8 @@ def parse_numbers(text: pa.Array, decimal_comma: bool, unit: str = "") -> pa.Arr
     if unit:
         text = pc.replace_substring(text, unit, "", max_replacements=1)
     text = pc.utf8_trim_whitespace(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")))
-    for word, digit in _TRUTH.items():
-        text = pc.if_else(pc.equal(text, word), digit, text)
+    for word, digit in TRUTH_VALUES.items():
+        text = pc.if_else(pc.equal(text, word), str(digit), text)
     text = pc.replace_substring_regex(text, r"^(?:[−–](.+)|\((\d.*)\)|(.+)-)$", r"-\1\2\3")
     marks = f"[{group} '’]"
     whole = rf"[1-9]\d{{0,2}}({marks}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}}|\d+"

@@ -1,4 +1,4 @@
-"""Digits that are no amounts: identifiers, codes and dates. Names and spellings tell them."""
+"""Digits that are no quantities: identifiers, codes and dates. Names and spellings tell them."""
 
 import re
 
@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from elmwood._data.readers.text import Text
+from elmwood._data.readers.columns.text import Text
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|#|no\.?|nr\.?|idx|index|row[\W_]?(names?|num(ber)?|id)?"
     r"|unnamed: \d+|__index_level_\d+__)|.*[a-z](Id|ID)"
 )
 # These match a name's `_words`.
-# An amount may be about a code, as in "orders by zip".
+# A quantity may be about a code, as in "orders by zip".
 _NOT_ABOUT = r"(?!.*\b(of|per|has|is|lines|by|\w+ (?<!ship )(?<!bill )(to|in|from)) )"
 _POSTCODE = re.compile(
     _NOT_ABOUT + r"(.* )?(zip|zip ?code|post(al)? ?code|plz|postleitzahl|code postal)( 5)?"
@@ -94,11 +94,11 @@ def code_remark(name: str, values: pa.ChunkedArray, text: Text | None) -> str:
     else:
         return ""
     are_whole = not np.any(np.asarray(values.drop_null(), dtype=float) % 1)
-    return f"codes, {reason}; --number reads amounts" * are_whole
+    return f"codes, {reason}; --number reads numbers" * are_whole
 
 
 def _is_padded(text: Text) -> bool:
-    """One cell typed as 012 among amounts of any length is not enough."""
+    """One cell typed as 012 among numbers of any length is not enough."""
     spellings = text.spellings.fill_null("")
     padded = spellings.filter(pc.match_substring_regex(spellings, _LEADING_ZERO))
     if not len(padded):

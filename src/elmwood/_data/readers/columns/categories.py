@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Column
 from elmwood._data.encoding.spellings import Spellings, identity
-from elmwood._data.readers.text import Text
+from elmwood._data.readers.columns.text import Text
 
 _ANSWERS = {"y", "n", "no", "m", "f", "t"}
 
 
-def learn_categories(name: str, text: Text, exact: bool) -> Column:
+def learn_categories(name: str, text: Text, *, exact: bool) -> Column:
     """The column's categories, each under its commonest spelling."""
     values, counts = text.tally()
     seen = Counter(dict(sorted(zip(values.to_pylist(), counts.tolist(), strict=True))))

@@ -20,8 +20,8 @@ from elmwood._arrays.memory import require_memory
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
+from elmwood._data.readers.formats.packed import check_unpacked
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.packed import check_unpacked
 from elmwood._data.readers.sheet import Bytes, Sheet
 from elmwood._data.readers.wide import SparseColumns, columns_of, is_wide
 

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from elmwood._data.encoding.spellings import COMMON_GAPS, PADDING
+from elmwood._data.encoding.cells import MISSING, MISSING_NUMBERS, PADDING
 
 
 @dataclass(frozen=True)
 class Text:
-    spellings: pa.Array  # null for a gap; two may be equal once they are trimmed
+    spellings: pa.Array  # null if missing; two may be equal once they are trimmed
     counts: NDArray[np.int64]
     codes: NDArray[np.int32]  # each row's spelling
 
@@ -35,29 +35,37 @@ class Text:
     def first_row(self, chosen: pa.Array) -> int:
         return int(np.asarray(chosen)[self.codes].argmax())
 
-    def trimmed(self, gaps: Iterable[str], exact: bool = False, known: Sequence[str] = ()) -> Text:
-        """Spellings that are `known` categories stay whole, unless they are among `gaps`."""
+    def trimmed(
+        self, missing: Iterable[str], *, exact: bool = False, known: Sequence[str] = ()
+    ) -> Text:
+        """Spellings that are `known` categories stay whole, unless they are among `missing`."""
         text = replace(self, spellings=pc.utf8_trim(self.spellings, PADDING))
-        text = text.without([""] if exact else COMMON_GAPS)
+        text = text.without([""] if exact else MISSING)
         if known:
             is_known = pc.is_in(self.spellings, pa.array(filter(None, known), pa.string()))
             text = replace(text, spellings=pc.if_else(is_known, self.spellings, text.spellings))
-        return text.without(gaps)
+        return text.without(missing)
 
-    def without(self, gaps: Iterable[str], any_case: bool = False) -> Text:
-        compared = pc.ascii_lower(self.spellings) if any_case else self.spellings
-        found = pc.is_in(compared, pa.array(gaps, pa.string()))
+    def as_values(self) -> Text:
+        """Without the spellings that are missing among numbers and dates."""
+        return self._without(pc.ascii_lower(self.spellings), MISSING_NUMBERS)
+
+    def without(self, missing: Iterable[str]) -> Text:
+        return self._without(self.spellings, missing)
+
+    def _without(self, compared: pa.Array, missing: Iterable[str]) -> Text:
+        found = pc.is_in(compared, pa.array(missing, pa.string()))
         return replace(self, spellings=pc.if_else(found, None, self.spellings))
 
     def tally(self) -> tuple[pa.Array, NDArray[np.int64]]:
-        """Each different spelling but for gaps, and its count."""
+        """Each different spelling that is not missing, and its count."""
         found = pc.dictionary_encode(self.spellings)
         filled = np.asarray(found.is_valid())
         counts = np.bincount(np.asarray(found.indices.drop_null()), self.counts[filled])
         return found.dictionary, counts.astype(np.int64)
 
     def sample(self, size: int = 1000) -> pa.Array:
-        """The cells that are not gaps, in a fixed random order, up to `size` of them."""
+        """The cells that are not missing, in a fixed random order, up to `size` of them."""
         ends = np.cumsum(self.counts * np.asarray(self.spellings.is_valid()))
         rows = np.random.default_rng(0).choice(ends[-1], min(size, ends[-1]), replace=False)
         return self.spellings.take(np.searchsorted(ends, rows, side="right"))

@@ -11,7 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmwood._data.encoding.reading import Reading
-from elmwood._data.readers.header import Row, body, familiar_cells, familiar_header, is_comment
+from elmwood._data.readers.formats.header import (
+    Row,
+    body,
+    familiar_cells,
+    familiar_header,
+    is_comment,
+)
 from elmwood._data.readers.sheet import Bytes
 
 LINE_LIMIT = 1 << 24

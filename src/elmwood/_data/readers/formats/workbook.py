@@ -10,9 +10,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers import names
-from elmwood._data.readers.delimited import read_cells
-from elmwood._data.readers.dialect import Dialect
-from elmwood._data.readers.numbers import LIKE_THOUSANDS
+from elmwood._data.readers.columns.numbers import LIKE_THOUSANDS
+from elmwood._data.readers.formats.delimited import read_cells
+from elmwood._data.readers.formats.dialect import Dialect
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.sheet import Bytes, Sheet
 

@@ -8,12 +8,12 @@ import re
 import pyarrow as pa
 
 from elmwood._data.encoding.reading import Reading
-from elmwood._data.readers.delimited import as_utf8
-from elmwood._data.readers.dialect import Dialect
-from elmwood._data.readers.lines import Lines
+from elmwood._data.readers.formats.delimited import as_utf8
+from elmwood._data.readers.formats.dialect import Dialect
+from elmwood._data.readers.formats.lines import Lines
+from elmwood._data.readers.formats.plain import Plain
 from elmwood._data.readers.names import complete
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.plain import Plain
 from elmwood._data.readers.sheet import Bytes, Sheet
 
 _DATA = re.compile(rb"(?i)\n[ \t]*+@data\b")

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from elmwood._data.encoding.spellings import COMMON_GAPS
-from elmwood._data.readers.dates import TIMESTAMP
-from elmwood._data.readers.header import Row
-from elmwood._data.readers.numbers import LIKE_THOUSANDS
+from elmwood._data.encoding.cells import MISSING
+from elmwood._data.readers.columns.dates import TIMESTAMP
+from elmwood._data.readers.columns.numbers import LIKE_THOUSANDS
+from elmwood._data.readers.formats.header import Row
 from elmwood._data.readers.options import Layout
 
 SPELLINGS = pa.dictionary(pa.int32(), pa.string())
@@ -26,12 +26,12 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?", r
 class Plain:
     types: dict[str, pa.DataType]  # any other column is plain text
     decimal_comma: bool | None = None  # None if the sample does not show it
-    amounts: set[str] = field(default_factory=set)  # too many fractions to be class labels
+    continuous: set[str] = field(default_factory=set)  # too many fractions to be class labels
 
 
 def plain_columns(sample: list[Row], names: list[str], separator: str, layout: Layout) -> Plain:
     columns = {
-        name: set(cells).difference(COMMON_GAPS)
+        name: set(cells).difference(MISSING)
         for name, cells in zip(names, zip(*sample, strict=True), strict=True)
     }
     plain = Plain({name: SPELLINGS for name, cells in columns.items() if len(cells) < len(sample)})
@@ -58,7 +58,7 @@ def plain_columns(sample: list[Row], names: list[str], separator: str, layout: L
         if is_usual or shown[name] or not re.search("[.,]", "".join(cells)):
             plain.types[name] = pa.float64()
             if sum(not x.is_integer() for x in {float(c.replace(",", ".")) for c in cells}) > 2:
-                plain.amounts.add(name)
+                plain.continuous.add(name)
     return plain
 
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Reading
-from elmwood._data.readers.dialect import LINE_LIMIT, Dialect, choose_dialect
-from elmwood._data.readers.header import Row, body, is_value, locate
-from elmwood._data.readers.lines import Lines
+from elmwood._data.readers.formats.dialect import LINE_LIMIT, Dialect, choose_dialect
+from elmwood._data.readers.formats.header import Row, body, is_value, locate
+from elmwood._data.readers.formats.lines import Lines
+from elmwood._data.readers.formats.plain import plain_columns
 from elmwood._data.readers.names import complete
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.plain import plain_columns
 from elmwood._data.readers.sheet import Bytes, NoRowsError, Sheet
 
 # Tables have too few words to tell code pages apart, so only one competes with Unicode.
@@ -115,7 +115,7 @@ def sheet_and_lines(
         notes=notes,
         empty=lines.empty,
         decimal_comma=plain.decimal_comma,
-        amounts=plain.amounts,
+        continuous=plain.continuous,
     )
     return sheet, lines
 

@@ -20,7 +20,7 @@ import pyarrow as pa
 from elmwood._data.readers.sheet import Sheet
 
 
-class Spool:
+class DiskCache:
     """It takes at most half of the free space. A file that it does not hold is parsed again."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class Spool:
         self._end, self._is_full = 0, False
 
     def __reduce__(self) -> Any:
-        return Spool, ()
+        return DiskCache, ()
 
     def recorded(self, path: str, sheets: Iterator[Sheet]) -> Iterator[Sheet]:
         """The same sheets, each of which is kept as it is loaded."""

@@ -8,39 +8,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import parquet
-
 from elmwood._data.encoding.reading import Reading
-from elmwood._data.readers import names
-from elmwood._data.readers.delimited import (
+from elmwood._data.readers.formats.delimited import (
     JUDGED,
     decoding,
     encoding_of,
     read_delimited,
     sheet_and_lines,
 )
-from elmwood._data.readers.dialect import LINE_LIMIT, Dialect
-from elmwood._data.readers.formats import format_of, parquet_damage, whole_sheet
+from elmwood._data.readers.formats.detect import format_of, whole_sheet
+from elmwood._data.readers.formats.dialect import LINE_LIMIT, Dialect
+from elmwood._data.readers.formats.packed import streamed
+from elmwood._data.readers.formats.parquet import is_parquet, parquet_sheets
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.packed import streamed
 from elmwood._data.readers.sheet import Sheet
 
 _TEXT_BYTES = 1 << 24
-_CELLS, _ROWS = 1 << 21, (1 << 8, 1 << 17)
-
-
-def is_parquet(path: str) -> bool:
-    with open(path, "rb") as file:  # noqa: PTH123
-        return format_of(file.read(5)).name == "a Parquet file"
-
-
-def parquet_file(path: str) -> Any:
-    # Unless it is buffered, a column of a row group is read whole, however long.
-    with parquet_damage():
-        return parquet.ParquetFile(
-            path, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
-        )
 
 
 def sheets_of(
@@ -55,7 +38,7 @@ def sheets_of(
     Of a Parquet file, only the `wanted` columns and the `row_groups` are read, if any are given.
     """
     if is_parquet(path):
-        yield from _parquet_sheets(path, wanted, row_groups)
+        yield from parquet_sheets(path, wanted, row_groups)
         return
     with streamed(path) as stream:
         start = stream.read(JUDGED + 1)
@@ -63,45 +46,6 @@ def sheets_of(
             yield from _text_sheets(start, stream, layout, earlier)
             return
     yield whole_sheet(path, layout, earlier)
-
-
-def _parquet_sheets(path: str, wanted: Sequence[str], row_groups: range | None) -> Iterator[Sheet]:
-    with parquet_file(path) as file, parquet_damage():
-        sheet = Sheet.of(file.schema_arrow.empty_table())
-        stored = dict(zip(sheet.names, file.schema_arrow.names, strict=True))
-        found = names.match(wanted, sheet.names)
-        chosen = [*found.values()] if wanted and len(found) == len(set(wanted)) else sheet.names
-        size = min(max(_CELLS // len(stored), _ROWS[0]), _ROWS[1])
-        groups = range(file.num_row_groups) if row_groups is None else row_groups
-        counts = [file.metadata.row_group(group).num_rows for group in range(groups.stop)]
-        columns = None if chosen is sheet.names else [stored[name] for name in chosen]
-        n_rows = 0
-        for table in _evenly(file.iter_batches(size, groups, columns), size):
-            table.validate(full=True)
-            named = (table if columns is None else table.select(columns)).rename_columns(chosen)
-            yield replace(sheet, load=partial(_loaded, named), notes=[])
-            n_rows += len(table)
-        if n_rows != (expected := sum(counts[groups.start :])):
-            raise OSError(f"{n_rows:,} rows were read, of {expected:,}")
-
-
-def _loaded(table: pa.Table, _: object) -> pa.Table:
-    return table
-
-
-def _evenly(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Where Arrow ends a batch depends on the columns read, but every pass must cut alike."""
-    waiting, n_rows = [], 0
-    for batch in batches:
-        waiting.append(batch)
-        n_rows += len(batch)
-        if n_rows >= size:
-            table = pa.Table.from_batches(waiting)
-            yield table[:size]
-            n_rows -= size
-            waiting = table[size:].to_batches() if n_rows else []
-    if n_rows:
-        yield pa.Table.from_batches(waiting)
 
 
 def _text_sheets(
@@ -142,8 +86,8 @@ def _cut(blocks: Iterable[bytes], dialect: Dialect | None) -> Iterator[bytes]:
         end = _last_line_end(data, len(data))
         if dialect is not None and dialect.quote.encode() in data:
             closed = _closed_quotes(dialect)
-            while (opening := closed.match(data, 0, end).end()) < end:  # type: ignore[union-attr]
-                end = _last_line_end(data, opening)
+            while (found := closed.match(data, 0, end)) and found.end() < end:
+                end = _last_line_end(data, found.end())
         if len(rest := data[end:]) > LINE_LIMIT:
             raise ValueError("a quote is never closed, or a line is over the limit of 16 MiB.")
         if end:

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Column, Reading
-from elmwood._data.readers.categories import respell
-from elmwood._data.readers.dates import TIMESTAMP, parse_dates
-from elmwood._data.readers.numbers import GAPS, parse_numbers
+from elmwood._data.readers.columns.categories import respell
+from elmwood._data.readers.columns.dates import TIMESTAMP, parse_dates
+from elmwood._data.readers.columns.numbers import parse_numbers
+from elmwood._data.readers.columns.text import Text
 from elmwood._data.readers.options import Layout
 from elmwood._data.readers.sheet import Sheet
-from elmwood._data.readers.text import Text
 
 # Cells that could be read in two ways, by kind of column.
 _TWO_WAYS = {"number": r"[.,]", "date": r"^\D*\d\d?[-/. ]+\d\d?[-/. ]"}
@@ -72,24 +72,24 @@ class Converter:
 
     def convert(self, column: Column, name: str) -> tuple[pa.ChunkedArray, bool | None]:
         """The values of the table's column `name`, and the `Column.continental` that applied."""
-        cells, gaps = self.cells[name], [*column.gaps, *self.layout.missing]
+        cells, missing = self.cells[name], [*column.missing, *self.layout.missing]
         if column.kind == "category":
-            text = self.text(name).trimmed(gaps, column.exact, column.categories)
+            text = self.text(name).trimmed(missing, exact=column.exact, known=column.categories)
             return respell(column, text), None
         if column.kind == "date" and cells.type == TIMESTAMP:
             return cells, None
         if column.kind == "number" and is_numeric(cells):
-            return self._finite(column, _without(cells, gaps)), self.sheet.decimal_comma
-        text = self.text(name).trimmed(gaps).without(GAPS, any_case=True)
+            return self._finite(column, _without(cells, missing)), self.sheet.decimal_comma
+        text = self.text(name).trimmed(missing).as_values()
         continental = self._convention(column, text)
         values = parser(column.kind, column.unit)(text.spellings, bool(continental))
         if values.null_count > text.spellings.null_count:
-            advice = "Correct it, or pass it to --missing to read it as a gap"
+            advice = "Correct it, or pass it to --missing to read it as missing"
             if self.earlier is None:
                 advice += ", or the column to --category or --ignore"
             stray = pc.and_(values.is_null(), text.spellings.is_valid())
             raise self._bad_cells(column, text, stray, f"is not a {column.kind}. {advice}.")
-        values = _without(values, gaps) if column.kind == "number" else values
+        values = _without(values, missing) if column.kind == "number" else values
         return self._finite(column, text.rows(values)), continental
 
     def _finite(self, column: Column, values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -101,7 +101,7 @@ class Converter:
         if (at := pc.index(pc.is_inf(values), True).as_py()) >= 0:
             raise ValueError(
                 f"row {self.sheet.row_number(at)} of column {column.name!r} is infinite. Correct "
-                "it, or pass it to --missing to read it as a gap."
+                "it, or pass it to --missing to read it as missing."
             )
         return pc.if_else(pc.is_nan(values), None, values)
 
@@ -110,8 +110,8 @@ class Converter:
         given = self.layout.day_first if is_date else self.layout.decimal_comma
         if given is not None:
             return given
-        proven, doubtful = _evidence(column.kind, column.unit, text)
-        if proven is not None or doubtful is None:
+        proven, ambiguous = _evidence(column.kind, column.unit, text)
+        if proven is not None or ambiguous is None:
             return proven
         # Another separator suggests another program, whose decimal mark may differ too.
         same_source = self.earlier is not None and self.earlier.separator == self.separator
@@ -123,16 +123,16 @@ class Converter:
             return column.continental
         if habit is not None:
             return habit
-        if is_date and (column.continental is not None or "." in doubtful[:3]):
+        if is_date and (column.continental is not None or "." in ambiguous[:3]):
             return column.continental is not False
-        if not is_date and (self.separator == "," or ("." in doubtful and self.separator != ";")):
+        if not is_date and (self.separator == "," or ("." in ambiguous and self.separator != ";")):
             return False
         if not is_date and len(trained) == 1:
             return trained.pop()
         fix = "--day-first or --month-first" if is_date else "--decimal-comma or --decimal-point"
         problem = f"can be read in two ways. Pass {fix}."
         raise self._bad_cells(
-            column, text, pc.equal(text.spellings, doubtful).fill_null(False), problem, count=False
+            column, text, pc.equal(text.spellings, ambiguous).fill_null(False), problem, count=False
         )
 
     def _bad_cells(
@@ -157,12 +157,12 @@ class Converter:
         return self._habits[kind]
 
 
-def _without(numbers: pa.ChunkedArray, gaps: list[str]) -> pa.ChunkedArray:
-    """With nulls for the gaps that are numbers, so that -999 finds -999.0 too."""
-    for gap in gaps:
+def _without(numbers: pa.ChunkedArray, missing: list[str]) -> pa.ChunkedArray:
+    """With nulls for the `missing` that are numbers, so that -999 finds -999.0 too."""
+    for spelling in missing:
         with suppress(ValueError):
-            is_gap = pc.equal(numbers.cast(pa.float64(), safe=False), float(gap))
-            numbers = pc.if_else(is_gap, None, numbers)
+            is_missing = pc.equal(numbers.cast(pa.float64(), safe=False), float(spelling))
+            numbers = pc.if_else(is_missing, None, numbers)
     return numbers
 
 

@@ -1,0 +1,1 @@
+"""What a column of cells means, and converting it."""

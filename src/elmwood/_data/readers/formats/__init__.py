@@ -1,0 +1,1 @@
+"""File formats: from bytes to a `Sheet` of cells that have no meaning yet."""
