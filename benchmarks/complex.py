@@ -6,7 +6,7 @@ import numpy as np
 
 import elmwood
 from benchmarks import harness
-from elmwood._methods.complex.nodes import FUNCTIONS
+from elmwood._basis.complex import FUNCTIONS
 
 TAPS = [0.34 - 0.27j, 0.87 + 0.43j, 0.34 - 0.21j]
 SEEDS = range(3)

@@ -12,10 +12,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import elmwood
 from elmwood import ComplexELMRegressor
 from elmwood._arrays.backend import Backend, to_host
+from elmwood._basis.complex import FUNCTIONS, LIMIT, ComplexNodes, draw
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.complex.choice import _best_ridge
-from elmwood._methods.complex.nodes import FUNCTIONS, LIMIT, ComplexNodes, draw
 from elmwood._solvers.ridge.primal import from_factor
 from elmwood._solvers.ridge.ridge import factor_of, fit_ridge, moments_of
 from elmwood._solvers.ridge.solution import Ridge

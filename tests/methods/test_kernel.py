@@ -87,15 +87,15 @@ def test_float32_is_used_only_where_it_loses_nothing(kernel):
     assert plain(kernel).fit(x + 1e4, y).dtype_ == "float64"
 
 
-def by_cholesky(kernel, rows, alpha, *others):
-    return exact.by_cholesky(exact.with_ridge(kernel, rows, alpha, HOST), rows, *others)
+def by_cholesky(system, backend):
+    return exact.by_cholesky(system, exact.with_ridge(system, backend), backend)
 
 
 @pytest.mark.parametrize("solve", [by_cholesky, exact.by_eigenvalues])
 def test_left_out_scores_are_those_of_refitting(solve):
     rows, kernel = Block(X[:30], Y[:30, None], WEIGHTS[:30] + 1), Kernel("rbf", 0.3)
-    unseen = solve(kernel, rows, 0.05, True, HOST, 4).unseen
-    for i, score in zip(range(26, 30), unseen.x[:, 0], strict=True):
+    held_out = solve(exact.KernelSystem(rows, kernel, 0.05, True, 4), HOST).held_out
+    for i, score in zip(range(26, 30), held_out.x[:, 0], strict=True):
         model = plain(fit_intercept=True).fit(X[:30], Y[:30], rows.w * (np.arange(30) != i))
         assert model.predict(X[i : i + 1]) == pytest.approx(score)
 
@@ -236,8 +236,8 @@ def test_a_patch_gives_the_left_out_scores_and_the_likelihood(kernel, intercept)
     assert found.log_size == pytest.approx(expected, abs=1e-3)
     energy = Y[:30] @ np.linalg.solve(covariance, Y[:30])
     assert np.square(found.whitened).sum() == pytest.approx(energy, 1e-4)
-    unseen = by_cholesky(kernel, rows, 0.05, intercept, HOST, 30).unseen
-    np.testing.assert_allclose(found.left_out().x, unseen.x, 1e-6)
+    held_out = by_cholesky(exact.KernelSystem(rows, kernel, 0.05, intercept, 30), HOST).held_out
+    np.testing.assert_allclose(found.left_out().x, held_out.x, 1e-6)
 
 
 def test_copied_rows_do_not_pass_for_a_lack_of_noise():
@@ -255,7 +255,8 @@ def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
     monkeypatch.setattr(iterative, "_STEP_COST", (0, 1))
     weights = np.random.default_rng(0).uniform(0.2, 3, 300)
     rows, kernel = Block(X, np.column_stack([Y, 0 * Y]), weights), Kernel("laplacian", 0.3)
-    problem = (exact.with_ridge(kernel, rows, 0.5, HOST), rows, kernel, 0.5, intercept, 40)
+    system = exact.KernelSystem(rows, kernel, 0.5, intercept, 40)
+    problem = system, exact.with_ridge(system, HOST)
     found = iterative.by_conjugate_gradients(*problem)
     matrix = np.exp(-0.3 * cdist(X, X, "cityblock"))
     whole, part = (
@@ -263,7 +264,7 @@ def test_conjugate_gradients_solve_the_same_equations(intercept, monkeypatch):
         for n in (300, 260)
     )
     np.testing.assert_allclose(matrix @ found.beta + found.intercept, whole.predict(X), atol=0.1)
-    np.testing.assert_allclose(found.unseen.x, part.predict(X[260:]), atol=0.1)
+    np.testing.assert_allclose(found.held_out.x, part.predict(X[260:]), atol=0.1)
     monkeypatch.setattr(iterative, "_TOLERANCE", 1e-100)
     assert iterative.by_conjugate_gradients(*problem) is None
 

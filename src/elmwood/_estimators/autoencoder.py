@@ -1,6 +1,7 @@
 # mypy: disable-error-code="arg-type"
 """The ELM autoencoder, for feature learning, compression and sparse coding."""
 
+import operator
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -181,7 +182,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             found = plain_codes(self.encoder_, codes.groups[0], X)
             if found is not None:
                 return found
-        return self._apply(X, codes, type(codes).__call__, size)
+        return self._apply(X, codes, operator.call, size)
 
     def inverse_transform(self, X: Any) -> Array:
         """Rows in their own units, with nothing missing. Categories and dates make them objects."""
@@ -211,11 +212,6 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
 
     # Former names, until the exports have moved.
     @property
-    def codes_(self) -> Any:
-        self._require_fitted()
-        return self.machine_.codes
-
-    @property
     def decoder_(self) -> Any:
         self._require_fitted()
         return self.machine_.decoder
@@ -226,7 +222,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         weights = checked_weights(sample_weight, len(X))
         if counted_rows(weights) is not None:
             return None
-        return plain_scatter(Block(X, None, weights), self._backend(X.dtype.name))
+        return plain_scatter(Block(X, w=weights), self._backend(X.dtype.name))
 
     def _training_rows(
         self, X: Any, y: Any, sample_weight: Any, *, is_complete: bool

@@ -14,13 +14,13 @@ from elmwood._data.encoding.encoder import learn_encoder
 from elmwood._data.encoding.queries import Pooled
 from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
-from elmwood._estimators.graph import OnGraph
+from elmwood._estimators.graph import BaseGraphELM
 from elmwood._estimators.parameters import AUTO, Allowed, whole
 from elmwood._methods.graphs.anchors import GraphMachine
-from elmwood._methods.graphs.embedding import Partition, partition, smoothest
+from elmwood._methods.graphs.embedding import cluster_directions, nearest_direction, smoothest
 
 
-class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, OnGraph):
+class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, BaseGraphELM):
     """Clusters of any shape, which new rows can join.
 
     The readout gives the outputs that change least between neighbouring rows, and k-means
@@ -41,13 +41,13 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        **OnGraph._allowed,
+        **BaseGraphELM._allowed,
         "n_clusters": whole(1),
         "n_components": AUTO | whole(1),
     }
     _resumable = ("labels_", "embedding_")
 
-    partition_: Partition
+    directions_: Array
 
     def __init__(
         self,
@@ -93,16 +93,17 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
             counted = counted_rows(weights)
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
             rows = self._rows(table, self.encoder_, weights=weights).subset(counted)
-            space, graph = self._graph(rows, self.n_clusters, rng)
+            with self._noting_span(rows) as rows:
+                space, graph = self._graph(rows, self.n_clusters, rng)
             n_nodes, width = self._sizes()
             anchors, forms = self._nodes_on(graph, n_nodes, max(self.n_clusters, width), rng)
             beta = smoothest(forms, anchors, width, self.alpha)
-            self.partition_ = partition(forms, beta, graph.weights, self.n_clusters, rng)
+            self.directions_ = cluster_directions(forms, beta, graph.weights, self.n_clusters, rng)
             self.embedding_ = self._keep(
                 GraphMachine(space, anchors, beta), forms, table, np.asarray
             )
             blocks = even_slices(slice(0, table.n_rows), block_rows_for(self.n_clusters))
-            self.labels_ = np.concatenate([self.partition_(self.embedding_[b]) for b in blocks])
+            self.labels_ = np.concatenate([self._clusters_of(self.embedding_[b]) for b in blocks])
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -110,12 +111,16 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
 
     def transform(self, X: Any) -> Array:
         """The embedding: `n_components` columns, the smoothest first."""
-        return self._scores(X, None)
+        width = self._width()
+        return self._apply(X, self.machine_, GraphMachine.__call__, width)
 
     def predict(self, X: Any) -> Array:
         """The cluster of each row, numbered from the largest."""
-        self._require_fitted()
-        return self._scores(X, Pooled.after(self.partition_, np.asarray))
+        width, finish = self._width(), Pooled.after(self._clusters_of, np.asarray)
+        return self._apply(X, self.machine_, GraphMachine.__call__, width, finish)
+
+    def _clusters_of(self, embedded: Array) -> Array:
+        return nearest_direction(self.directions_, embedded)
 
     def _sizes(self) -> tuple[int, int]:
         """The nodes, and the embedding's width."""
@@ -136,5 +141,5 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
         return n_nodes, width
 
     def _details(self) -> list[str]:
-        clusters = f"Clusters: {len(self.partition_.centres)}, in {self.n_components_} dimensions"
+        clusters = f"Clusters: {len(self.directions_)}, in {self.n_components_} dimensions"
         return [clusters, *super()._details()]

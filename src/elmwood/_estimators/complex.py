@@ -1,45 +1,38 @@
-# mypy: disable-error-code="arg-type, assignment"
 """The ELM for complex inputs and outputs."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 
-from elmwood._arrays.backend import HOST, Array, Backend, tensor_like, to_host
-from elmwood._basis.layer import Machine
+from elmwood._arrays.backend import HOST, Array, Backend, dense, tensor_like, to_host
+from elmwood._basis.complex import FUNCTIONS, draw
+from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.log_scales import learn_log_scales
 from elmwood._basis.ranges import clip_to_ranges
-from elmwood._calibration.shrinkage import shrunk
 from elmwood._data.blocks.progress import progress_for
 from elmwood._data.blocks.rows import Block, Index, Rows
-from elmwood._data.encoding.numbers import Numbers
+from elmwood._data.encoding.queries import Mixture, Pooled
 from elmwood._data.encoding.table import Table, as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
-from elmwood._estimators.parameters import (
-    AUTO,
-    FLAG,
-    POSITIVE,
-    Allowed,
-    one_of,
-    unless_auto,
-)
+from elmwood._estimators.parameters import AUTO, FLAG, POSITIVE, Allowed, one_of, unless_auto
 from elmwood._estimators.supervised import Regressor
-from elmwood._methods.complex import choice, inputs, nodes
+from elmwood._methods.complex import choice
+from elmwood._methods.complex.inputs import learn_encoders, learn_targets, parts, zeros_like
+from elmwood._methods.complex.machine import ComplexInputs, ComplexMachine
+from elmwood._methods.shrinkage import shrunk_machine
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
-from elmwood._solvers.ridge.solution import Ridge
+from elmwood._solvers.ridge.solution import Ridge, Solution
 
-# A complex function costs about as much as this many multiplications.
-_NODE_COST = 200
-# Up to this many cells of hidden output, a prediction is one block with no threads.
-_DIRECT_CELLS = 2**15
-# No holomorphic function is bounded, so a row past the training rows can get a wild value.
-# Predictions are held within this many times the targets' greatest distance from their centre.
+# Scores are clipped to this many times the targets' greatest distance from their centre.
 _REACH = 2.0
 _LEAST_RIDGE_SHARE = 0.1
 _LEAST_LOG_GAIN = 1.15
+
+
+def _has_real_targets(model: Any) -> bool:
+    return not model.__sklearn_is_fitted__() or model.machine_.is_real
 
 
 class ComplexELMRegressor(Regressor):
@@ -61,15 +54,12 @@ class ComplexELMRegressor(Regressor):
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
-        "node": one_of(*nodes.FUNCTIONS),
+        "node": one_of(*FUNCTIONS),
         "weight_scale": AUTO | POSITIVE,
         "conjugate": AUTO | FLAG,
     }
 
-    machine_: Machine
-    imaginary_: Numbers
-    reach_: Array
-    bends_: inputs.Bends | None
+    machine_: ComplexMachine
 
     def __init__(
         self,
@@ -101,62 +91,51 @@ class ComplexELMRegressor(Regressor):
     @property
     def n_nodes_(self) -> int:
         self._require_fitted()
-        return self.machine_.layer.size
+        return self.machine_.machine.layer.size
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Draw the nodes and solve for the readout, starting afresh."""
         with self._fitting(X):
-            rows, rng = self._encoded_rows(X, y, sample_weight), self._rng()
-            auto = min(max(rows.n_rows // 4, 50), 100 + 50 * rows.n_inputs, 1000)
-            n_nodes = auto if self.n_nodes == "auto" else int(self.n_nodes)
-            # Twice the real nodes take at least the room of the complex ones.
-            require_room(rows.n_rows, 2 * n_nodes, rows.n_outputs, rows.backend.device)
-            ridge = Ridge(unless_auto(self.alpha, float), self.fit_intercept)
-            sample = rows.sample(choice.MOST_ROWS, rng)
-            spread = unless_auto(self.weight_scale, float)
-            conjugates = [bool(self.conjugate)]
-            if self.conjugate == "auto":
-                conjugates = [False, True] if abs(sample.x.imag).sum() else [False]
-            found = choice.choose(sample, self.node, n_nodes, spread, conjugates, ridge, rng)
-            layer = nodes.draw(self.node, n_nodes, sample.x, found.spread, found.conjugate, rng)
-            if ridge.alpha is None and found.alpha is not None:
-                # Part of the sample's ridge only guards its thin rim, which more rows fill.
-                share = max(len(sample) / rows.n_rows, _LEAST_RIDGE_SHARE)
-                ridge = Ridge(share * found.alpha, self.fit_intercept)
-            solution = fit_ridge(rows, layer, ridge, any_precision=AUTO.contains(self.dtype))
-            beta, intercept = solution.beta, solution.intercept
-            if self.targets_.bounds is not None and len(sample) == rows.n_rows:
-                scored = solution.left_out(len(sample), rng)
-                held_out = Block(scored.x.real, scored.t.real, scored.w)
-                beta, intercept = shrunk(HOST.put(beta), HOST.put(intercept), held_out)
-            machine = Machine(layer, beta, intercept)
-            self.machine_ = Backend(dtype=solution.dtype).put(machine)
-            self.weight_scale_, self.conjugate_ = found.spread, found.conjugate
+            real, imaginary = parts(X)
+            table, rng = as_table(real), self._rng()
+            other = zeros_like(table) if imaginary is None else as_table(imaginary)
+            weights = checked_weights(sample_weight, table.n_rows)
+            counted = counted_rows(weights)
+            y, reach = self._code_targets(y, table.n_rows, counted)
+            inputs = self._code_inputs(table, other, counted, are_real=imaginary is None)
+            both = self._rows_of_parts(inputs, table, other, y, weights).subset(counted)
+            with self._noting_span(both) as both:
+                rows = inputs.rows(both)
+                layer, ridge = self._draw_nodes(rows, rng)
+                solution = fit_ridge(rows, layer, ridge, any_precision=AUTO.contains(self.dtype))
+            machine = HOST.put(Machine(layer, solution.beta, solution.intercept))
             self.alpha_, self.dtype_, self.solver_ = solution.alpha, solution.dtype, solution.method
+            if is_real := y.dtype.kind != "c":
+                machine = self._calibrated(machine, solution, rows, rng)
+            backend = Backend(dtype=self.dtype_)
+            self.machine_ = ComplexMachine(inputs, backend.put(machine), reach, is_real)
         return self
 
-    def predict(self, X: Any) -> Array:
-        real, imaginary = inputs.parts(X)
-        queries, machine = self._queries(real), self.machine_
-        table = queries.table
-        other = inputs.zeros_like(table) if imaginary is None else self._table(as_table(imaginary))
-        values = self._values(self._complex_scores(table, other))
-        for rows, mixture, x in queries.stand_ins(self.dtype_, 2 * machine.layer.size):
-            second = self.imaginary_.encode(other, rows, self.dtype_)[mixture.owners]
-            scores = machine(inputs.combined(x, second, self._bends()))
-            values[rows] = mixture.mean(self._values(scores))
-        return tensor_like(values, X)
+    predict_interval = available_if(_has_real_targets)(Regressor.predict_interval)
+    calibrate_intervals = available_if(_has_real_targets)(Regressor.calibrate_intervals)
+    # Nodes that see conjugates have no complex derivative.
+    input_gradients = available_if(lambda _: False)(Regressor.input_gradients)
 
-    def _values(self, scores: Array) -> Array:
-        scores = scores if self.targets_.centre.dtype.kind == "c" else scores.real
-        clipped = scores / np.maximum(abs(scores) / self.reach_, 1)
-        return self.targets_.decode(clipped)
+    def outside_training(self, X: Any) -> Array:
+        """Whether each row has what no training row had, in its real or its imaginary parts."""
+        real, other = self._split(X)
+        span, width = self._span(), self.encoder_.width
+        x = self.machine_.inputs.imaginary.encode(other, slice(0, other.n_rows), "float64")
+        is_beyond = (dense(x) < span.low[width:]) | (dense(x) > span.high[width:])
+        return super().outside_training(real) | is_beyond.any(axis=1)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², with |error|² for the squared error, averaged over the outputs."""
+        from sklearn.metrics import r2_score
+
         predicted, sample_weight = self.predict(to_host(X)), to_host(sample_weight)
         predicted = predicted.reshape(len(predicted), -1)
-        _, y = inputs.learn_targets(y, len(predicted), type(self).__name__, True)
+        _, y = learn_targets(y, len(predicted), type(self).__name__, centred=True)
         if y.size != predicted.size:
             raise ValueError(f"y has shape {y.shape}, but the predictions {predicted.shape}.")
         scores = [
@@ -170,66 +149,117 @@ class ComplexELMRegressor(Regressor):
         ]
         return float(np.mean(scores))
 
-    def _bends(self) -> inputs.Bends | None:
-        return getattr(self, "bends_", None)
-
     def _is_bounded(self) -> bool:
         return self.n_nodes == self.alpha == "auto" and bool(self.fit_intercept)
 
-    def _complex_scores(self, real: Table, imaginary: Table) -> Array:
-        width, index = self.machine_.layer.size, slice(0, real.n_rows)
-        if real.n_rows * width <= _DIRECT_CELLS and self.device == "cpu":
-            parts = self.encoder_, self.imaginary_, self._bends()
-            return self.machine_(inputs.encode(*parts, real, imaginary, index, self.dtype_))
-        rows = self._complex_rows(real, imaginary).in_dtype(self.dtype_)
-        rows.backend.require()
-        machine = rows.backend.put(self.machine_)
-        return rows.stacked(
-            lambda x: to_host(machine(x)),
-            work_per_row=width * (4 * rows.n_inputs + _NODE_COST),
-            width=width,
+    def _code_targets(self, y: Any, n_rows: int, counted: Array | None) -> tuple[Array, Array]:
+        """Set `targets_`. Gives y as numbers, and the greatest modulus that a score may have."""
+        coding, y = learn_targets(y, n_rows, type(self).__name__, centred=self.fit_intercept)
+        used = y if counted is None else y[counted]
+        self.targets_ = (
+            coding.bounded(used) if y.dtype.kind != "c" and self._is_bounded() else coding
         )
+        return y, _REACH * np.maximum(abs(coding.encode(used, "complex128")).max(axis=0), 1)
 
-    def _encoded_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        real, imaginary = inputs.parts(X)
-        table = as_table(real)
-        other = inputs.zeros_like(table) if imaginary is None else as_table(imaginary)
-        owner = type(self).__name__
-        self.targets_, y = inputs.learn_targets(y, table.n_rows, owner, self.fit_intercept)
-        weights = checked_weights(sample_weight, table.n_rows)
-        counted = counted_rows(weights)
-        targets = self.targets_.encode(y if counted is None else y[counted], "complex128")
-        if y.dtype.kind != "c" and self._is_bounded():
-            self.targets_ = self.targets_.bounded(y if counted is None else y[counted])
-        self.reach_ = _REACH * np.maximum(abs(targets).max(axis=0), 1)
-        self.encoder_, self.imaginary_ = inputs.learn_encoders(table, other, self.scaling, counted)
-        is_plain = self.encoder_.width and not self.encoder_.numbers.stays_sparse
-        if imaginary is None and is_plain and self.targets_.bounds is not None:
-            plain = replace(self._rows(table, self.encoder_), backend=HOST).subset(counted)
-            sample = plain.sample(choice.MOST_ROWS, np.random.default_rng(0))
-            self.bends_ = clip_to_ranges(plain), learn_log_scales(sample.x, _LEAST_LOG_GAIN)[0]
-        return self._complex_rows(table, other, y, weights).subset(counted)
+    def _code_inputs(
+        self, real: Table, imaginary: Table, counted: Array | None, *, are_real: bool
+    ) -> ComplexInputs:
+        """Set `encoder_`, which reads the real parts."""
+        self.encoder_, scaling = learn_encoders(real, imaginary, self.scaling, counted)
+        is_dense = self.encoder_.width and not self.encoder_.numbers.stays_sparse
+        if not (are_real and is_dense and self.targets_.bounds is not None):
+            return ComplexInputs(scaling)
+        rows = self._on_host(real).subset(counted)
+        sample = rows.sample(choice.MOST_ROWS, np.random.default_rng(0))
+        logs, _ = learn_log_scales(sample.x, _LEAST_LOG_GAIN)
+        return ComplexInputs(scaling, clip_to_ranges(rows), logs)
 
-    def _complex_rows(
-        self, real: Table, imaginary: Table, y: Array = None, weights: Array = None
+    def _rows_of_parts(
+        self, inputs: ComplexInputs, real: Table, imaginary: Table, y: Array, weights: Array | None
     ) -> Rows:
-        parts, coding = (self.encoder_, self.imaginary_, self._bends()), self.targets_
+        encoder, coding = self.encoder_, self.targets_
 
         def source(index: Index, dtype: str) -> Block:
-            return Block(
-                inputs.encode(*parts, real, imaginary, index, dtype),
-                None if y is None else coding.encode(y[index], "complex128"),
-                None if weights is None else weights[index],
-            )
+            x = inputs.beside(encoder.encode(real, index, dtype), imaginary, index)
+            t = coding.encode(y[index], "complex128")
+            return Block(x, t) if weights is None else Block(x, t, weights[index])
 
-        shape = (real.n_rows, self.encoder_.width, coding.n_outputs)
+        shape = real.n_rows, encoder.width + len(inputs.imaginary.columns), coding.n_outputs
         return Rows(source, *shape, self._backend(), progress_for(self.verbose))
+
+    def _draw_nodes(self, rows: Rows, rng: np.random.Generator) -> tuple[Layer, Ridge]:
+        """With what is "auto" chosen on a sample."""
+        auto = min(max(rows.n_rows // 4, 50), 100 + 50 * rows.n_inputs, 1000)
+        n_nodes = auto if self.n_nodes == "auto" else int(self.n_nodes)
+        # Twice the real nodes take at least the room of the complex ones.
+        require_room(rows.n_rows, 2 * n_nodes, rows.n_outputs, rows.backend.device)
+        ridge = Ridge(unless_auto(self.alpha, float), self.fit_intercept)
+        sample, spread = rows.sample(choice.MOST_ROWS, rng), unless_auto(self.weight_scale, float)
+        conjugates = [bool(self.conjugate)]
+        if self.conjugate == "auto":
+            conjugates = [False, True] if abs(sample.x.imag).sum() else [False]
+        found = choice.choose(sample, self.node, n_nodes, spread, conjugates, ridge, rng)
+        self.weight_scale_, self.conjugate_ = found.spread, found.conjugate
+        if ridge.alpha is None and found.alpha is not None:
+            # Part of the sample's ridge only guards its thin rim, which more rows fill.
+            share = max(len(sample) / rows.n_rows, _LEAST_RIDGE_SHARE)
+            ridge = Ridge(share * found.alpha, self.fit_intercept)
+        return draw(self.node, n_nodes, sample.x, found.spread, found.conjugate, rng), ridge
+
+    def _calibrated(
+        self, machine: Machine, solution: Solution, rows: Rows, rng: np.random.Generator
+    ) -> Machine:
+        """For real targets: learn the intervals, and shrink a default model of few rows."""
+        scored = solution.left_out(choice.MOST_ROWS, rng)
+        held_out = Block(scored.x.real, scored.t.real, scored.w)
+        if self.targets_.bounds is not None and rows.n_rows <= choice.MOST_ROWS:
+            machine, held_out = shrunk_machine(machine, held_out)
+        self._learn_calibration(lambda _: held_out, rows.n_rows)
+        return machine
+
+    def _split(self, X: Any) -> tuple[Any, Table]:
+        """The real part of X as it came, and the imaginary part with the model's columns."""
+        real, imaginary = parts(X)
+        if imaginary is None:
+            return real, zeros_like(self._table(real))
+        return real, self._table(as_table(imaginary))
+
+    def _apply(
+        self,
+        X: Any,
+        model: Any,
+        function: Callable[[Any, Array], Array],
+        width: int,
+        finish: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """As for any estimator, with the imaginary parts beside the encoded rows."""
+        real, other = self._split(to_host(X))
+        queries, inputs = self._queries(real), self.machine_.inputs
+
+        def encode(index: Index, dtype: str) -> Array:
+            return inputs.beside(queries.encode(index, dtype), other, index)
+
+        result = self._run(model, function, width, finish, encode, other.n_rows)
+        for rows, mixture, x in queries.stand_ins(self.dtype_, 2 * width):
+            found = function(model, inputs.beside(x, other, rows[mixture.owners]))
+            if isinstance(finish, Pooled):
+                result[rows] = finish.pool(mixture, found)
+            else:
+                result[rows] = mixture.mean(found if finish is None else finish(found))
+        return tensor_like(result, X)
+
+    def _mean_of(self, mixture: Mixture, values: Array) -> Array:
+        return super()._mean_of(mixture, values) if self.machine_.is_real else mixture.mean(values)
+
+    def _width(self) -> int:
+        """A complex function costs as much as several real ones."""
+        return 4 * self.n_nodes_
 
     def _details(self) -> list[str]:
         seen = "the inputs and their conjugates" if self.conjugate_ else "the inputs alone"
         return [
             *super()._details(),
-            f"Nodes: {self.n_nodes_:,} complex {self.machine_.layer.groups[0].label()}, "
+            f"Nodes: {self.n_nodes_:,} complex {self.machine_.machine.layer.groups[0].label()}, "
             f"of {seen}, at weight scale {self.weight_scale_:.3g}",
             self._readout_line(),
         ]

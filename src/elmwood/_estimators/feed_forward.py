@@ -1,16 +1,15 @@
-# mypy: disable-error-code="no-any-return"
 """What the two networks share: starting at random or at an ELM, and training from there."""
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from elmwood._arrays.backend import Array, Backend
+from elmwood._arrays.backend import Backend
 from elmwood._arrays.threads import serial_blas
 from elmwood._calibration.probabilities import Calibration
 from elmwood._data.blocks.rows import Block, Rows
@@ -22,7 +21,7 @@ from elmwood._estimators.supervised import Supervised
 from elmwood._methods.network.activations import ACTIVATIONS
 from elmwood._methods.network.features import NetworkInputs
 from elmwood._methods.network.from_elm import network_from
-from elmwood._methods.network.layers import Network, random_network
+from elmwood._methods.network.layers import random_network
 from elmwood._methods.network.machine import NetworkMachine
 from elmwood._methods.network.objective import CalibratedLoss
 from elmwood._methods.network.scales import learn_scales
@@ -51,7 +50,7 @@ def _starting_sample(rows: Rows, rng: np.random.Generator) -> Block:
     return rows.sample(min(_STARTING_ROWS, max(_STARTING_CELLS // (rows.n_inputs + 1), 256)), rng)
 
 
-class FeedForward(Supervised):
+class BaseNetwork(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "layer_sizes": _SIZES,
         "activation": one_of(*ACTIVATIONS),
@@ -118,7 +117,7 @@ class FeedForward(Supervised):
                 rows = self._start_at_random(X, y, sample_weight, rng)
             else:
                 rows = self._start_at_elm(X, y, sample_weight, rng)
-            with serial_blas():
+            with self._noting_span(rows) as rows, serial_blas():
                 self._train(rows, rng, resumes=resumes)
                 self._calibrate(rows)
         return self
@@ -223,27 +222,8 @@ class FeedForward(Supervised):
     @abstractmethod
     def _calibrate(self, rows: Rows) -> None: ...
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        self._require_fitted()
-        return self._apply(X, self.machine_, NetworkMachine.__call__, self.machine_.width, finish)
-
-    # Former names, until the exports have moved.
-    @property
-    def features_(self) -> NetworkInputs:
-        self._require_fitted()
-        return self.machine_.inputs
-
-    @property
-    def network_(self) -> Network:
-        self._require_fitted()
-        *hidden, last = (network := self.machine_.network).layers
-        last = last + self.machine_.offset * (np.arange(last.shape[1]) == last.shape[1] - 1)
-        return replace(network, layers=(*hidden, last.astype(self.dtype_)))
-
-    @property
-    def guard_(self) -> Any:
-        self._require_fitted()
-        return self.machine_.bounds
+    def _width(self) -> int:
+        return self.machine_.width
 
     def _details(self) -> list[str]:
         inputs, network = self.machine_.inputs, self.machine_.network

@@ -1,12 +1,12 @@
 """The neuro-fuzzy classifier."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._data.blocks.rows import Rows
 from elmwood._data.encoding.encoder import learn_encoder
@@ -148,12 +148,13 @@ class NeuroFuzzyClassifier(Classifier):
             # The clusters' own widths can be so narrow that float32 would lose them.
             if self.init == "wide" and rows.n_rows * rows.n_inputs > _FLOAT32_CELLS:
                 rows = replace(rows, backend=self._backend("float32"))
-            settings, rng = self._settings(), self._rng()
-            if resumes:
-                self._check_shape(settings.counts)
-                system, result = resume_rules(rows, self.encoder_, self.machine_, settings, rng)
-            else:
-                system, result, self.hedges_ = fit_rules(rows, self.encoder_, settings, rng)
+            settings, rng, encoder = self._settings(), self._rng(), self.encoder_
+            with self._noting_span(rows) as rows:
+                if resumes:
+                    self._check_shape(settings.counts)
+                    system, result = resume_rules(rows, encoder, self.machine_, settings, rng)
+                else:
+                    system, result, self.hedges_ = fit_rules(rows, encoder, settings, rng)
             self.machine_ = system
             self.shaped_by_ = {name: np.array(getattr(self, name)).item() for name in _SHAPING}
             self.solver_, self.converged_ = settings.solver, result.converged
@@ -163,14 +164,14 @@ class NeuroFuzzyClassifier(Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the votes, in the order of `classes_`."""
-        return self._scores(X, None)
+        return self._scores(X, np.asarray)
 
     def explain(self, X: Any, *, max_reasons: int = 4) -> list[Explanation]:
         """For each row, the rules that voted and the `max_reasons` columns that decided most."""
         whole(0).check("max_reasons", max_reasons)
         wording = self._wording()
         rules, queries = wording.rules(), self._queries(X)
-        parts = replace(self._rows(queries.table, self.encoder_), backend=HOST).map(
+        parts = self._on_host(queries.table).map(
             lambda block: explanations(wording, rules, block.x, max_reasons),
             work_per_row=0,
             width=len(rules),
@@ -237,9 +238,8 @@ class NeuroFuzzyClassifier(Classifier):
         encoder = self._encoder()
         return Wording(self.machine_.rules, self.machine_.space, encoder, self.classes_)
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
-        self._require_fitted()
-        return self._apply(X, self.machine_, FuzzySystem.__call__, self.machine_.width, finish)
+    def _width(self) -> int:
+        return self.machine_.width
 
     # Former names, until the exports and plots have moved.
     @property

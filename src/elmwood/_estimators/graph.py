@@ -3,7 +3,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from elmwood._methods.graphs.graph import NeighbourGraph, neighbour_graph
 from elmwood._methods.graphs.space import MetricSpace, learn_space
 
 
-class OnGraph(Estimator):
+class BaseGraphELM(Estimator):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "n_neighbors": whole(1, 200),
         "graph_rows": whole(2),
@@ -39,12 +39,6 @@ class OnGraph(Estimator):
         self._require_fitted()
         return self.machine_.anchors.size
 
-    # A former name, until the exports have moved.
-    @property
-    def blend_(self) -> GraphMachine:
-        self._require_fitted()
-        return self.machine_
-
     def _graph(
         self, rows: Rows, n_groups: int, rng: np.random.Generator
     ) -> tuple[MetricSpace, NeighbourGraph]:
@@ -53,13 +47,13 @@ class OnGraph(Estimator):
             require_graph_room(min(self.n_nodes, size))
         rows.progress("Finding neighbours", 0, size)
         rows = replace(rows, backend=Backend())
-        space = learn_space(rows, n_groups, self.scaling != "none", rng)
+        space = learn_space(rows, n_groups, rng, may_reweigh=self.scaling != "none")
         if size < rows.n_rows:
             rows = rows.subset(rows.sample_index(size, rng))
         placed = rows.map(lambda b: (space(b.x), b.w), work_per_row=64 * rows.n_inputs)
         points, weights = zip(*placed, strict=True)
         joined = None if weights[0] is None else np.concatenate(weights)
-        graph = neighbour_graph(Block(np.concatenate(points), None, joined), self.n_neighbors)
+        graph = neighbour_graph(Block(np.concatenate(points), w=joined), self.n_neighbors)
         rows.progress("Finding neighbours", size, size)
         self.graph_rows_ = len(graph.weights)
         return space, graph
@@ -89,11 +83,10 @@ class OnGraph(Estimator):
         are_known = not any(category.n_rare for category in self.encoder_.categories)
         if self.graph_rows_ == table.n_rows and self.dtype_ == "float64" and are_known:
             return finish(forms.hidden @ machine.beta)
-        return self._scores(table, finish)
+        return self._apply(table, self.machine_, GraphMachine.__call__, self._width(), finish)
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array] | None) -> Array:
-        width = max(2 * self.n_nodes_, self.machine_.anchors.n_used * self.machine_.beta.shape[1])
-        return self._apply(X, self.machine_, GraphMachine.__call__, width, finish)
+    def _width(self) -> int:
+        return max(2 * self.n_nodes_, self.machine_.anchors.n_used * self.machine_.beta.shape[1])
 
     def _details(self) -> list[str]:
         space, anchors = self.machine_.space, self.machine_.anchors

@@ -2,16 +2,12 @@
 
 from typing import Any
 
-from elmwood._data.blocks.rows import Block
-from elmwood._estimators.hierarchy import Hierarchical
+from elmwood._estimators.hierarchy import BaseHierarchicalELM
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor
-from elmwood._methods.hierarchy.stack import Member
-
-_CALIBRATION_ROWS = 4000
 
 
-class HierarchicalELMRegressor(Hierarchical, Regressor):
+class HierarchicalELMRegressor(BaseHierarchicalELM, Regressor):
     """An ELM of several layers for one or many numeric outputs, with no backpropagation.
 
     Parameters
@@ -80,7 +76,7 @@ class HierarchicalELMRegressor(Hierarchical, Regressor):
         return self.node == self.alpha == "auto"
 
 
-class HierarchicalELMClassifier(Hierarchical, ScoredClassifier):
+class HierarchicalELMClassifier(BaseHierarchicalELM, ScoredClassifier):
     """An ELM of several layers for classes, or for several 0/1 labels a row.
 
     The parameters are those of `HierarchicalELMRegressor`, and:
@@ -128,9 +124,3 @@ class HierarchicalELMClassifier(Hierarchical, ScoredClassifier):
         self.dtype = dtype
         self.device = device
         self.verbose = verbose
-
-    def _held_out(self, member: Member) -> Block:
-        return member.held_out(max(_CALIBRATION_ROWS // self.n_members, 800))
-
-    def _calibrate(self, held_out: list[Block], n_rows: int, are_logits: bool) -> None:
-        self._calibrate_on(Block.stack(held_out), n_rows, are_logits=are_logits)

@@ -1,12 +1,12 @@
 """What the hierarchical classifier and regressor share: which layers to build, and how often."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from elmwood._arrays.backend import Array, Backend, tensor_like
+from elmwood._arrays.backend import Backend
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.layer import Machine, counted_by_type
-from elmwood._data.blocks.rows import Block, Rows
+from elmwood._data.blocks.rows import Rows
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
@@ -26,11 +26,21 @@ from elmwood._estimators.supervised import Supervised
 from elmwood._methods.hierarchy.codes import Coding
 from elmwood._methods.hierarchy.fields import FieldDesign, ReceptiveFields, draw_fields
 from elmwood._methods.hierarchy.images import flattened, pixel_encoder, square_shape, with_channels
-from elmwood._methods.hierarchy.stack import Member, Solver, Stack, levels_of, mean_of_machines
-from elmwood._solvers.growth.policy import Plan
+from elmwood._methods.hierarchy.stack import (
+    Member,
+    RidgeReadout,
+    Stack,
+    levels_of,
+    mean_of_machines,
+    pooled,
+)
+from elmwood._solvers.growth.pipeline import Plan
+from elmwood._solvers.losses import SquaredLoss
 from elmwood._solvers.ridge.solution import Ridge
 
 _SIZE = AUTO | whole(1)
+# For the calibration, from all members together.
+_HELD_OUT_ROWS, _FEWEST_HELD_OUT = {"labels": 4000, "values": 1000}, 800
 
 
 def _listed(description: str, item: Allowed, lengths: range) -> Allowed:
@@ -44,7 +54,7 @@ def _listed(description: str, item: Allowed, lengths: range) -> Allowed:
     )
 
 
-class Hierarchical(Supervised):
+class BaseHierarchicalELM(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "layer_sizes": _SIZE | _listed("a list of up to 100 of those", _SIZE, range(1, 101)),
         "autoencoder": one_of("orthogonal", "sparse"),
@@ -85,19 +95,21 @@ class Hierarchical(Supervised):
                     X, y, sample_weight, scaling=self.scaling, encoder=encoder
                 )
             ridge = Ridge(unless_auto(self.alpha, float))
-            solve = Solver(ridge, AUTO.contains(self.dtype), rng)
+            readout = RidgeReadout(ridge, any_precision=AUTO.contains(self.dtype), rng=rng)
+            most = max(_HELD_OUT_ROWS[self._kind] // self.n_members, _FEWEST_HELD_OUT)
             machines, held_out, dtypes = [], [], []
-            # A member's sums are large, so each is let go before the next is made.
-            for _ in range(self.n_members):
-                member = self._member(rows, solve)
-                machines.append(member.machine)
-                dtypes.append(member.dtype)
-                held_out.append(self._held_out(member))
-                self.alpha_, are_logits = member.alpha, member.are_logits
-                del member
+            with self._noting_span(rows) as rows:
+                # A member's sums are large, so each is let go before the next is made.
+                for _ in range(self.n_members):
+                    member = self._member(rows, readout)
+                    machines.append(member.machine)
+                    dtypes.append(member.dtype)
+                    held_out.append(member.held_out(most))
+                    self.alpha_, are_logits = member.alpha, member.are_logits
+                    del member
             self.n_members_, self.dtype_ = len(machines), max(dtypes)
             self.machine_ = Backend(dtype=self.dtype_).put(mean_of_machines(machines))
-            self._calibrate(held_out, rows.n_rows, are_logits)
+            self._learn_calibration(lambda _: pooled(held_out), rows.n_rows, are_logits=are_logits)
         return self
 
     def _pixel_encoder(
@@ -127,7 +139,7 @@ class Hierarchical(Supervised):
         self.image_shape_ = shape = shape or square_shape(table, counted)
         return None if shape is None else pixel_encoder(table, shape, counted)
 
-    def _member(self, rows: Rows, solve: Solver) -> Member:
+    def _member(self, rows: Rows, readout: RidgeReadout) -> Member:
         given = self.layer_sizes
         if AUTO.contains(given):
             given = [given] * (1 if self.image_shape_ else 2)
@@ -137,29 +149,29 @@ class Hierarchical(Supervised):
             field = unless_auto(self.field_size, int)
             design = FieldDesign(self.image_shape_, sizes, field, self.pooled_size)
             with serial_blas():
-                layer = draw_fields(rows, design, solve.rng)
-            return solve(rows, layer)
+                layer = draw_fields(rows, design, readout.rng)
+            return readout.fit(rows, layer)
         nodes = () if self.node == "auto" else (self.node,)
-        task = self.targets_.task
-        is_squared = task == "values" or solve.ridge.alpha is not None
-        plan = Plan(task, is_squared, 1.0, None, nodes, "auto", 1.0, solve.ridge.alpha is None)
+        is_given = readout.ridge.alpha is not None
+        loss = SquaredLoss() if is_given else None
         sparsity = self.sparsity if self.autoencoder == "sparse" else None
-        coding = Coding(nodes[0] if nodes else "tanh", sparsity)
-        return Stack(sizes, coding, self.direct_links, self.subnetwork_size, plan).fit(rows, solve)
+        stack = Stack(
+            sizes=sizes,
+            coding=Coding(nodes[0] if nodes else "tanh", sparsity),
+            direct_links=self.direct_links,
+            subnetwork_size=self.subnetwork_size,
+            plan=Plan(task=self.targets_.task, loss=loss, nodes=nodes, blend=not is_given),
+        )
+        return stack.fit(rows, readout)
 
-    def _held_out(self, member: Member) -> Any:
-        return None
-
-    def _calibrate(self, held_out: list[Block], n_rows: int, are_logits: bool) -> None:
-        pass
-
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        self._require_fitted()
-        flat, stacked = (X, None) if source_of(X) is not None else flattened(X)
+    def _as_read(self, X: Any) -> Any:
+        flat, stacked = flattened(X)
         if self.image_shape_ and stacked not in (None, self.image_shape_):
             raise ValueError(f"The images in X are {stacked}, but the model's {self.image_shape_}.")
-        width = max(self.machine_.layer.size, *self.layer_sizes_)
-        return tensor_like(self._apply(flat, self.machine_, Machine.__call__, width, finish), X)
+        return super()._as_read(flat)
+
+    def _width(self) -> int:
+        return max(self.machine_.layer.size, *self.layer_sizes_)
 
     def _levels(self) -> list[list[Any]]:
         self._require_fitted()

@@ -1,17 +1,17 @@
-"""The kernel ELM, for classes and for amounts."""
+"""The kernel ELM, for classification and regression."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 
-from elmwood._arrays.backend import Array, Backend
+from elmwood._arrays.backend import Backend
 from elmwood._basis.layer import Machine
 from elmwood._basis.ranges import clip_to_ranges
 from elmwood._basis.types import name_of
-from elmwood._calibration.shrinkage import shrunk
-from elmwood._data.blocks.rows import Rows
+from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import Classes
 from elmwood._estimators.parameters import (
     AUTO,
@@ -27,17 +27,24 @@ from elmwood._estimators.parameters import (
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor, Supervised
 from elmwood._methods.kernel import precomputed
-from elmwood._methods.kernel.fitting import Fitted, Request, fit_kernel
+from elmwood._methods.kernel.fitting import KernelFit, fit_kernel
 from elmwood._methods.kernel.kernel import NAMES, WITH_GAMMA, Kernel
-from elmwood._methods.kernel.search import Wanted
+from elmwood._methods.kernel.search import KernelSettings
+from elmwood._methods.shrinkage import shrunk_machine
 
 # City-block distances take no matrix product, and are slow beyond this many features.
 _WIDEST_LAPLACIAN = 256
 # With more rows the search is seldom misled, and leaving each one out costs as much as the fit.
 _MOST_SHRUNK = 1000
+# The fewest and the most, for the calibration. They cost as the cube of their number.
+_HELD_OUT_ROWS = {"labels": (800, 2000), "values": (300, 1000)}
 
 
-class KernelELM(Supervised):
+def _has_columns(model: Any) -> bool:
+    return bool(model.kernel != "precomputed")
+
+
+class BaseKernelELM(Supervised):
     _allowed: ClassVar[Mapping[str, Allowed]] = {
         "kernel": one_of("auto", *NAMES, "precomputed") | FUNCTION,
         "gamma": AUTO | POSITIVE,
@@ -60,25 +67,22 @@ class KernelELM(Supervised):
         """Choose what is "auto", and solve for the readout, starting afresh."""
         with self._fitting(X):
             if self.kernel == "precomputed":
-                matrix = precomputed.square_matrix(X)
-                numbers = np.arange(len(matrix))[:, None]
-                rows = self._training_rows(numbers, y, sample_weight, scaling="none")
-                self.encoder_ = precomputed.encoder_for(len(matrix))
-                fitted = self._fitted(rows, [Kernel(precomputed.lookup_in(matrix))])
-                machine = replace(fitted.machine, layer=precomputed.layer_for(fitted.centres))
+                rows, fit = self._fit_matrix(X, y, sample_weight)
             else:
                 rows = self._training_rows(X, y, sample_weight, scaling=self.scaling)
-                fitted = self._fitted(rows, self._kernels(rows))
-                machine = self._guarded(fitted, rows) if self._is_default() else fitted.machine
-            name = fitted.kernel.name
+                with self._noting_span(rows) as rows:
+                    fit = fit_kernel(rows, self._settings(rows, self._kernels(rows)), self._rng())
+                    fit = self._guarded(fit, rows) if self._is_default() else fit
+            name = fit.kernel.name
+            self.machine_, self.dtype_ = Backend(dtype=fit.dtype).put(fit.machine), fit.dtype
             self.kernel_ = "precomputed" if self.kernel == "precomputed" else name_of(name)
-            self.gamma_ = fitted.kernel.gamma if name in WITH_GAMMA else None
-            self.machine_ = Backend(dtype=fitted.dtype).put(machine)
-            self.alpha_, self.dtype_, self.solver_ = fitted.alpha, fitted.dtype, fitted.method
-            self.is_exact_ = fitted.is_exact
-            if fitted.unseen is not None and isinstance(self, ScoredClassifier):
-                self._calibrate_on(fitted.unseen, rows.n_rows)
+            self.gamma_ = fit.kernel.gamma if name in WITH_GAMMA else None
+            self.alpha_, self.solver_, self.is_exact_ = fit.alpha, fit.method, fit.is_exact
+            self._learn_calibration(lambda _: fit.held_out, rows.n_rows)
         return self
+
+    outside_training = available_if(_has_columns)(Supervised.outside_training)
+    input_gradients = available_if(_has_columns)(Supervised.input_gradients)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -94,42 +98,55 @@ class KernelELM(Supervised):
         gamma = 1.0 if self.gamma == "auto" else float(self.gamma)
         return [Kernel(name, gamma, int(self.degree), float(self.coef0)) for name in names]
 
-    def _fitted(self, rows: Rows, kernels: list[Kernel]) -> Fitted:
-        wanted = Wanted(
-            kernels,
-            self.gamma == "auto" and kernels[0].name in WITH_GAMMA,
-            unless_auto(self.alpha, float),
-            bool(self.fit_intercept),
-            isinstance(self.targets_, Classes),
+    def _settings(self, rows: Rows, kernels: list[Kernel]) -> KernelSettings:
+        n_held_out = int(np.clip(rows.n_rows // 8, *_HELD_OUT_ROWS[self._kind]))
+        return KernelSettings(
+            kernels=kernels,
+            chooses_gamma=self.gamma == "auto" and kernels[0].name in WITH_GAMMA,
+            alpha=unless_auto(self.alpha, float),
+            fit_intercept=bool(self.fit_intercept),
+            has_classes=isinstance(self.targets_, Classes),
+            n_landmarks=self.n_landmarks,
+            any_precision=AUTO.contains(self.dtype),
+            n_held_out=rows.n_rows if self._is_shrunk(rows) else n_held_out,
         )
-        request = Request(self.n_landmarks, AUTO.contains(self.dtype), self._n_unseen(rows))
-        return fit_kernel(rows, wanted, request, self._rng())
+
+    def _fit_matrix(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows, KernelFit]:
+        """In training a row is just its number, and the kernel looks pairs up in X."""
+        matrix = precomputed.square_matrix(X)
+        numbers = np.arange(len(matrix))[:, None]
+        rows = self._training_rows(numbers, y, sample_weight, scaling="none")
+        self.encoder_ = precomputed.encoder_for(len(matrix))
+        settings = self._settings(rows, [Kernel(precomputed.lookup_in(matrix))])
+        fit = fit_kernel(rows, settings, self._rng())
+        machine = replace(fit.machine, layer=precomputed.layer_for(fit.centres))
+        # The rows' numbers say nothing of their noise.
+        held_out = Block(fit.held_out.x, fit.held_out.t, fit.held_out.w)
+        return rows, replace(fit, machine=machine, held_out=held_out)
 
     def _is_default(self) -> bool:
         """Whoever names the kernel, its width or the ridge gets the formula as it is."""
         return self.kernel == self.gamma == self.alpha == "auto" and bool(self.fit_intercept)
 
-    def _guarded(self, fitted: Fitted, rows: Rows) -> Machine:
-        """Past the rows a kernel swings, and then fades to the intercept. So inputs are clipped."""
-        machine, unseen = fitted.machine, fitted.unseen
-        layer, beta, intercept = machine.layer, machine.beta, machine.intercept
-        if rows.n_inputs and not self.encoder_.numbers.stays_sparse:
-            layer = replace(layer, warp=clip_to_ranges(rows))
-        if self._kind == "values" and unseen is not None and len(unseen) == rows.n_rows:
-            beta, intercept = shrunk(beta, intercept, unseen)
-        return Machine(layer, beta, intercept)
+    def _is_shrunk(self, rows: Rows) -> bool:
+        return self._kind == "values" and self._is_default() and rows.n_rows <= _MOST_SHRUNK
 
-    def _n_unseen(self, rows: Rows) -> int:
-        return rows.n_rows if self._is_default() and rows.n_rows <= _MOST_SHRUNK else 0
+    def _guarded(self, fit: KernelFit, rows: Rows) -> KernelFit:
+        """Past the rows a kernel swings, and then fades to the intercept. So inputs are clipped."""
+        machine, held_out = fit.machine, fit.held_out
+        if rows.n_inputs and not self.encoder_.numbers.stays_sparse:
+            machine = replace(machine, layer=replace(machine.layer, warp=clip_to_ranges(rows)))
+        if self._is_shrunk(rows) and len(held_out) == rows.n_rows:
+            machine, held_out = shrunk_machine(machine, held_out)
+        return replace(fit, machine=machine, held_out=held_out)
 
     def _holds_rows(self) -> bool:
         return self.kernel_ != "precomputed"
 
-    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        self._require_fitted()
+    def _as_read(self, X: Any) -> Any:
         if self.kernel_ == "precomputed":
-            X = precomputed.new_matrix(X, self.n_features_in_, type(self).__name__)
-        return super()._scores(X, finish)
+            return precomputed.new_matrix(X, self.n_features_in_, type(self).__name__)
+        return super()._as_read(X)
 
     def _details(self) -> list[str]:
         kernel = self.kernel_ + self._chosen("kernel")
@@ -145,7 +162,7 @@ class KernelELM(Supervised):
         ]
 
 
-class KernelELMRegressor(KernelELM, Regressor):
+class KernelELMRegressor(BaseKernelELM, Regressor):
     """A kernel extreme learning machine for one or many numeric outputs.
 
     It minimises Σ w ‖f(x) + intercept - y‖² + alpha ‖f‖², in the kernel's own norm.
@@ -197,7 +214,7 @@ class KernelELMRegressor(KernelELM, Regressor):
         return self._is_default()
 
 
-class KernelELMClassifier(KernelELM, ScoredClassifier):
+class KernelELMClassifier(BaseKernelELM, ScoredClassifier):
     """A kernel extreme learning machine for classes, or for several 0/1 labels a row.
 
     The readout is fitted to 0/1 targets. The parameters are those of `KernelELMRegressor`, and:
@@ -237,6 +254,3 @@ class KernelELMClassifier(KernelELM, ScoredClassifier):
         self.dtype = dtype
         self.device = device
         self.verbose = verbose
-
-    def _n_unseen(self, rows: Rows) -> int:
-        return int(np.clip(rows.n_rows // 8, 800, 2000))

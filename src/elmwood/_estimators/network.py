@@ -11,13 +11,13 @@ from elmwood._calibration.probabilities import Calibration, smoothing_for
 from elmwood._data.blocks.rows import Rows
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
-from elmwood._estimators.feed_forward import FeedForward
+from elmwood._estimators.feed_forward import BaseNetwork
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor
 from elmwood._methods.network.machine import learn_bounds
 
 
-class NetworkClassifier(FeedForward, ScoredClassifier):
+class NetworkClassifier(BaseNetwork, ScoredClassifier):
     """A feed-forward network that minimises log loss, for classes or several 0/1 labels a row.
 
     The parameters are those of `NetworkRegressor`, and:
@@ -71,7 +71,7 @@ class NetworkClassifier(FeedForward, ScoredClassifier):
             self.calibration_ = Calibration(slopes, smoothing)
 
 
-class NetworkRegressor(FeedForward, Regressor):
+class NetworkRegressor(BaseNetwork, Regressor):
     """A feed-forward network, trained on all rows at once by a gradient solver.
 
     It minimises (Σ weight × ½ error² + alpha/2 ‖w‖²) / Σ weight, with targets standardised.

@@ -17,14 +17,14 @@ from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.targets import target_array
 from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._data.sources.training import source_of
-from elmwood._estimators.graph import OnGraph
+from elmwood._estimators.graph import BaseGraphELM
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._methods.graphs.anchors import GraphMachine
 from elmwood._methods.graphs.spreading import spread_labels
 
 
-class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
+class SemiSupervisedELMClassifier(BaseGraphELM, ScoredClassifier):
     """A classifier that also learns from rows without a label: -1, or a gap or blank, in `y`.
 
     Its scores must fit the labels, and change little between neighbouring rows.
@@ -42,7 +42,10 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
     scaling, class_weight, random_state, dtype, device, verbose : as for `ELMClassifier`
     """
 
-    _allowed: ClassVar[Mapping[str, Allowed]] = {**OnGraph._allowed, "smoothing": AUTO | POSITIVE}
+    _allowed: ClassVar[Mapping[str, Allowed]] = {
+        **BaseGraphELM._allowed,
+        "smoothing": AUTO | POSITIVE,
+    }
     _resumable = ("transduction_",)
 
     def __init__(
@@ -86,14 +89,15 @@ class SemiSupervisedELMClassifier(OnGraph, ScoredClassifier):
             self.encoder_ = learn_encoder(table, self.scaling, None, counted)
             rows = self._rows(table, self.encoder_, weights=weights)
             n_classes = self.targets_.n_outputs
-            space, graph = self._graph(rows.subset(counted), n_classes, rng)
+            with self._noting_span(rows.subset(counted)) as counted_only:
+                space, graph = self._graph(counted_only, n_classes, rng)
             n_nodes = max(500, 10 * math.isqrt(self.graph_rows_), 5 * n_classes)
             anchors, forms = self._nodes_on(graph, n_nodes, n_classes, rng)
             smoothing = unless_auto(self.smoothing, float)
             labelled = self._labelled_rows(rows.subset(known), labels, own)
             found = spread_labels(labelled, space, anchors, forms, smoothing, self.alpha, rng)
             self.smoothing_, self.n_labelled_ = found.smoothing, labelled.n_rows
-            self._calibrate_on(found.held_out, labelled.n_rows)
+            self._learn_calibration(lambda _: found.held_out, labelled.n_rows)
             machine = GraphMachine(space, anchors, found.beta)
             self.transduction_ = self._keep(machine, forms, table, self._decoder())
             self.transduction_[known] = labels

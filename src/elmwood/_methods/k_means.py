@@ -39,7 +39,7 @@ def k_means(
 
 
 def k_means_from(points: Array, weights: Array, centres: Array, max_iter: int = 50) -> Clusters:
-    return _lloyd(points, weights, centres[None], _nearest(points, centres[None]), max_iter)
+    return _lloyd(points, weights, centres[None], nearest_centres(points, centres[None]), max_iter)
 
 
 def _seeds(points: Array, weights: Array, draws: Array) -> tuple[Array, Array]:
@@ -75,7 +75,7 @@ def _lloyd(points: Array, weights: Array, centres: Array, labels: Array, max_ite
         before, costs = costs, total - (masses * centres**2).sum(axis=(1, 2))
         if n_iter == max_iter or (before - costs <= _TOLERANCE * abs(costs)).all():
             break
-        moved = (_nearest(points, centres)[:, None] == clusters) * weights
+        moved = (nearest_centres(points, centres)[:, None] == clusters) * weights
         is_emptied = (masses[..., 0] > 0) & ~moved.any(axis=2)
         moved[is_emptied.any(axis=1)] = members[is_emptied.any(axis=1)]
         members = moved
@@ -83,6 +83,7 @@ def _lloyd(points: Array, weights: Array, centres: Array, labels: Array, max_ite
     return Clusters(centres[best], members[best])
 
 
-def _nearest(points: Array, centres: Array) -> Array:
-    scores: Array = points @ centres.mT - (centres**2).sum(axis=2)[:, None] / 2
-    return scores.argmax(axis=2)
+def nearest_centres(points: Array, centres: Array) -> Array:
+    """Each point's, for one set of centres or a stack of sets."""
+    scores: Array = points @ centres.mT - (centres**2).sum(axis=-1)[..., None, :] / 2
+    return scores.argmax(axis=-1)

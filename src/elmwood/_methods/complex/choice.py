@@ -1,6 +1,6 @@
-"""Choosing the weights' spread, the ridge, and whether nodes see conjugates, by left-out error.
+"""Choosing the weights' spread, the ridge and the use of conjugates, by leave-one-out error.
 
-Complex nodes grow without bound, so a weak ridge gives wild values at the rim of the rows. Only
+Complex nodes grow without bound, so a weak ridge gives huge values at the rim of the rows. Only
 each row's own leverage shows that: the usual generalised cross-validation does not.
 """
 
@@ -13,9 +13,10 @@ from scipy import sparse
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
+from elmwood._basis.complex import draw
 from elmwood._data.blocks.rows import Block
-from elmwood._methods.complex.nodes import draw
-from elmwood._solvers.ridge.cautious import RidgePath, probes_of
+from elmwood._solvers.ridge.cautious import probes_of
+from elmwood._solvers.ridge.path import LeaveOneOut
 from elmwood._solvers.ridge.solution import Ridge
 
 _START, _LEAST, _MOST = 0.5, 0.03, 8.0
@@ -30,7 +31,7 @@ _RIDGES = np.logspace(1, -14, 31)
 
 
 @dataclass(frozen=True)
-class Choice:
+class NodeChoice:
     spread: float
     conjugate: bool
     alpha: float | None
@@ -45,11 +46,11 @@ def choose(
     conjugates: Sequence[bool],
     ridge: Ridge,
     rng: np.random.Generator,
-) -> Choice:
+) -> NodeChoice:
     """A `spread` of None is doubled or halved for as long as that helps."""
     is_given = spread is not None and len(conjugates) == 1 and ridge.alpha is not None
     if is_given or len(sample) < 4:
-        return Choice(spread or _START, conjugates[0], ridge.alpha)
+        return NodeChoice(spread or _START, conjugates[0], ridge.alpha)
     size, seed = min(n_nodes, _MOST_NODES, len(sample) // 2), rng.integers(2**32)
 
     # Where the inputs are real, rows may come anywhere in their box.
@@ -77,15 +78,15 @@ def choose(
     hopeful = [each for each in conjugates if not tried(spread or _START, each)[0] > limit]
     found = [(spread or walked(each), each) for each in hopeful]
     spread, conjugate = min(found, key=lambda setting: tried(*setting))
-    return Choice(spread, conjugate, tried(spread, conjugate)[1])
+    return NodeChoice(spread, conjugate, tried(spread, conjugate)[1])
 
 
 def _best_ridge(hidden: Array, probed: Array, sample: Block, ridge: Ridge) -> tuple[float, float]:
     """The least leave-one-out error, magnified by the leverage at the probes, and its alpha."""
-    path = RidgePath(replace(sample, x=hidden), ridge.fit_intercept)
+    left_out = LeaveOneOut(replace(sample, x=hidden), ridge.fit_intercept)
     # Nodes that do not vary have only their rounding left.
-    alphas = _RIDGES * max(path.squares[-1], 1e-9 * path.weights.sum())
+    alphas = _RIDGES * max(left_out.path.squares[-1], 1e-9 * left_out.weights.sum())
     alphas = alphas if ridge.alpha is None else np.array([max(ridge.alpha, alphas[-1])])
-    errors = path.errors(alphas) * path.magnifications(alphas, probed)
+    errors = left_out.errors(alphas) * left_out.magnifications(alphas, probed)
     best = int(np.argmin(errors))
     return float(np.min(errors)), float(alphas[best]) if ridge.alpha is None else ridge.alpha

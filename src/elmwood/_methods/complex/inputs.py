@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Complex tables as two real ones, scaled alike so that no angle changes."""
 
 import re
@@ -8,18 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import Array
-from elmwood._basis.layer import Layer
-from elmwood._basis.log_scales import LogScales
-from elmwood._data.blocks.rows import Index
+from elmwood._arrays.backend import Array, dense, is_sparse
 from elmwood._data.encoding.cells import is_gap
 from elmwood._data.encoding.encoder import Encoder, learn_encoder
 from elmwood._data.encoding.numbers import Numbers, learn_numbers
 from elmwood._data.encoding.table import ArrayTable, Table, as_array, as_frame
 from elmwood._data.encoding.targets import Values, learn_values, target_array
-
-type Bends = tuple[Layer, LogScales]
-"""The clipping of real inputs, and then their log scales."""
 
 # As Python, NumPy and MATLAB write them.
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
@@ -32,7 +25,7 @@ def parts(data: Any) -> tuple[Any, Any]:
         return _split(data) if data.dtype.kind == "c" else (data, None)
     if isinstance(data, Table):
         return data, None
-    if sparse.issparse(data):
+    if is_sparse(data):
         return (data.real, data.imag) if data.dtype.kind == "c" else (data, None)
     if (frame := as_frame(data)) is not None:
         return _frame_parts(data) if frame.implementation.is_pandas() else (data, None)
@@ -62,7 +55,7 @@ def _number(cell: Any) -> complex:
 
 
 def _split(values: Array) -> tuple[Array, Array]:
-    """A gap in either part is a gap in both."""
+    """A value that lacks either part is missing in both."""
     try:
         values = values if values.dtype.kind == "c" else np.vectorize(_number, [complex])(values)
     except TypeError, ValueError:
@@ -70,8 +63,8 @@ def _split(values: Array) -> tuple[Array, Array]:
             "Complex numbers are mixed with text. Use a pandas frame with one kind in a column, "
             "and the dtype 'category' for labels such as '2i'."
         ) from None
-    if (gaps := np.isnan(values)).any():
-        values = np.where(gaps, complex(np.nan, np.nan), values)
+    if (is_missing := np.isnan(values)).any():
+        values = np.where(is_missing, complex(np.nan, np.nan), values)
     return values.real, values.imag
 
 
@@ -114,43 +107,17 @@ def learn_encoders(
         # A part that never varies was left out, but the other part may keep its column.
         if len(columns) > len(numbers.columns) and not numbers.stays_sparse:
             row = table.numbers(slice(0, 1) if counted is None else counted[:1], columns)
-            centre[:] = np.nan_to_num(row.toarray() if table.is_sparse else row)[0]
+            centre[:] = np.nan_to_num(dense(row))[0]
         places = np.searchsorted(columns, numbers.columns)
         centre[places], scale[places] = numbers.centre, np.nan_to_num(numbers.scale, posinf=0)
     scale = np.ones(len(columns)) if scaling == "none" else np.hypot(*scales)
     scale[scale == 0] = np.inf
     gaps = np.searchsorted(columns, first.columns[first.gaps])
     joint = Numbers(columns, centres[0], scale, gaps, first.stays_sparse)
-    return replace(encoder, numbers=joint), replace(joint, centre=centres[1], gaps=gaps[:0])
+    return replace(encoder, numbers=joint), replace(joint.without_indicators(), centre=centres[1])
 
 
-def encode(
-    encoder: Encoder,
-    scaling: Numbers,
-    bends: Bends | None,
-    real: Table,
-    imaginary: Table,
-    index: Index,
-    dtype: str,
-) -> Array:
-    first, second = encoder.encode(real, index, dtype), scaling.encode(imaginary, index, dtype)
-    return combined(first, second, bends)
-
-
-def combined(first: Array, second: Array, bends: Bends | None) -> Array:
-    """Complex features from the real parts, and the imaginary parts of the leading ones."""
-    if bends is not None:
-        clip, logs = bends
-        first = clip(first).astype(first.dtype, copy=False)
-        logs.apply(first)
-    if sparse.issparse(first):
-        return first + 1j * second
-    joined = first.astype(np.result_type(first.dtype, np.complex64))
-    joined.imag[:, : second.shape[1]] = second
-    return joined
-
-
-def learn_targets(y: Any, n_rows: int, owner: str, centred: bool) -> tuple[Values, Array]:
+def learn_targets(y: Any, n_rows: int, owner: str, *, centred: bool) -> tuple[Values, Array]:
     """The scaling of the targets, whose centre is complex if they are, and y as numbers."""
     real, imaginary = (None, None) if y is None else parts(y)
     coding, real = learn_values(target_array(real, n_rows, owner), centred=centred)

@@ -13,6 +13,7 @@ from elmwood._arrays.backend import Array, double, like, namespace
 from elmwood._arrays.elementwise import DECAY_FLOOR, clip
 from elmwood._calibration.probabilities import smoothed
 from elmwood._data.blocks.rows import Block
+from elmwood._data.encoding.soundness import are_places, require_sound
 from elmwood._records import record
 from elmwood._solvers.descent import Vector
 from elmwood._solvers.losses import Loss
@@ -89,6 +90,11 @@ class ClassVotes:
         else:
             votes *= gradient[self.classes]
         return double(losses).sum(), by_step
+
+    def check_shapes(self, n_rules: int) -> None:
+        is_share = 0 <= self.label_smoothing <= 1 and 0 < self.n_classes <= 2**16
+        is_sound = self.classes.shape == (n_rules,) and are_places(self.classes, self.n_classes)
+        require_sound(is_share and is_sound, "a rule")
 
     def moved(self, step: Vector) -> ClassVotes:
         """A solver moves the log odds of the label smoothing, so a smoothing of 0 stays 0."""

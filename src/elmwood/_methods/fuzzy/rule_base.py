@@ -6,9 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from elmwood._arrays.backend import Array, namespace
+from elmwood._data.encoding.soundness import require_sound
 from elmwood._methods.fuzzy.conclusions import ClassVotes
 from elmwood._methods.fuzzy.space import InputSpace
 from elmwood._records import record
+from elmwood._tracing.traced import is_traced
 
 
 @record("rule_base")
@@ -64,6 +66,10 @@ class RuleBase:
         """Raising a Gaussian membership to a power multiplies its precision by that power."""
         return replace(self, precisions=self.precisions * powers)
 
+    def check_shapes(self, width: int) -> None:
+        require_sound(self.log_weights.shape == self.centres.shape[:1], "a rule")
+        self.conclusions.check_shapes(len(self))
+
     # Former names, until the exports and plots have moved.
     @property
     def classes(self) -> Array:
@@ -98,7 +104,11 @@ class FuzzySystem:
     anchor: RuleBase
 
     def __call__(self, x: Array) -> Array:
-        return self.rules(self.space.expand(x)).T
+        if not is_traced(x):
+            return self.rules(self.space.expand(x)).T
+        coefficients = self.rules.coefficients
+        log_firing = coefficients[:, :-1] @ self.space.trace(x).T + coefficients[:, -1:]
+        return self.rules.conclusions(log_firing).T
 
     @property
     def width(self) -> int:

@@ -82,9 +82,7 @@ class InputSpace:
         xp = namespace(self.shift)
         if self.ranges is None:
             return xp.stack([self.shift - np.inf, self.shift + np.inf])
-        ends = xp.asarray(self.ranges, copy=True)
-        self.logs.apply(ends)
-        return xp.multiply(ends - self.shift, self.stretch)
+        return self._placed(xp.asarray(self.ranges, copy=True))
 
     def encoded(self, z: Array) -> Array:
         """The values of the features that give these rows of z."""
@@ -98,13 +96,14 @@ class InputSpace:
         x = dense(x if len(self) == x.shape[1] else x[:, self.features])
         expanded = empty_columns(x.shape[0], self.width, x)
         z = expanded[:, self.n_numbers : -1]
-        if len(self.logs):
-            z[...] = x
-            self.logs.apply(x := z)
-        namespace(x).subtract(x, like(self.shift, x), out=z)
-        z *= like(self.stretch, x)
-        clip(z, *like(self.ends.clip(-farthest, farthest), z))
+        z[...] = x
+        clip(self._placed(z), *like(self.ends.clip(-farthest, farthest), z))
         return self._completed(expanded)
+
+    def trace(self, x: Array) -> Array:
+        """The same for traced rows, without the column of ones."""
+        z = self._placed(x[:, self.features]).clip(*self.ends)
+        return np.hstack([z[:, : self.n_numbers] ** 2, z])
 
     def expanded_block(self, block: Block) -> Block:
         return Block(self.expand(block.x, _FARTHEST), np.asfortranarray(block.t), block.w)
@@ -128,6 +127,13 @@ class InputSpace:
         if (held := whole.cached()) is not whole:
             return held
         return whole if (held := half.cached()) is half else _through(outer, held, self.width)
+
+    def _placed(self, values: Array) -> Array:
+        """Overwrites the features' values with their z."""
+        self.logs.apply(values)
+        values -= like(self.shift, values)
+        values *= like(self.stretch, values)
+        return values
 
     def _completed(self, expanded: Array) -> Array:
         k = self.n_numbers
@@ -209,7 +215,3 @@ def _cuts(ordered: Array) -> Array:
         counts.cumsum(axis=0) - counts + whole + part.clip(*_CUT_SHARES[[0, -1]]) * (counts > 1)
     )
     return np.interp(places, np.arange(len(distinct)), distinct) if ordered.size else places
-
-
-# A former name, until the exports have moved.
-Space = InputSpace

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """The hidden layer of a graph: nodes among its rows, of which each row uses the nearest few."""
 
 from collections.abc import Callable
@@ -6,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, Backend, namespace, to_host
+from elmwood._arrays.backend import CSR, HOST, Array, Backend, namespace, to_host
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._basis.centres import FEWEST_ROWS, pooled_means
@@ -16,12 +16,13 @@ from elmwood._methods.graphs.graph import NeighbourGraph, sparse_rows
 from elmwood._methods.graphs.nearest import smallest
 from elmwood._methods.graphs.space import MetricSpace
 from elmwood._records import record
+from elmwood._tracing.traced import as_traced, is_traced
 
 _MOST_USED = 10
 _FAR_SHARE = 0.2
 # Each node is farther than the last by this share, so that rounding never decides a tie.
 _TIE_BREAK = 1e-11
-LEAST_GAP = 1e-30
+_LEAST_GAP = 1e-30
 # The ties between all nodes together weigh as much as the edges of this many rows.
 _TIES = 0.05
 _LEAST_ALPHA = 1e-8
@@ -59,11 +60,11 @@ class Anchors:
         """The outputs that are not zero, and the numbers of their nodes."""
         xp, count = namespace(z), self.n_used
         squares, nodes = smallest(self.squares(z), min(count + 1, self.size))
-        gaps = squares[:, -1:] - squares[:, :count] + LEAST_GAP
+        gaps = squares[:, -1:] - squares[:, :count] + _LEAST_GAP
         shares = (gaps / gaps.sum(1)[:, None]) ** 2
         return shares / xp.sum(shares, axis=1, keepdims=True), nodes[:, :count]
 
-    def matrix(self, z: Array) -> Array:
+    def matrix(self, z: Array) -> CSR:
         """H, as a sparse matrix on the host."""
         shares, nodes = self(z)
         return sparse_rows(to_host(shares), to_host(nodes), self.size)
@@ -80,7 +81,8 @@ class GraphMachine:
 
     def __call__(self, x: Array) -> Array:
         shares, nodes = self.anchors(self.space(x))
-        return (shares[:, None, :] @ self.beta[nodes])[:, 0]
+        beta = as_traced(self.beta, x.dtype) if is_traced(x) else self.beta
+        return (shares[:, None, :] @ beta[nodes])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class QuadraticForms:
     βᵀ roughness β is Σ edge × (fᵢ - fⱼ)², βᵀ spread β is Σ degree × f², and mean β is f's mean.
     """
 
-    hidden: Array
+    hidden: CSR
     roughness: Array
     spread: Array
     mean: Array
@@ -148,7 +150,7 @@ def forms_of(graph: NeighbourGraph, anchors: Anchors, backend: Backend) -> Quadr
     shares, nodes = _in_blocks(graph, anchors, backend, backend.put(anchors))
     hidden = sparse_rows(shares, nodes, anchors.size)
     scaled = sparse_rows(shares * graph.edges.sum(axis=1)[:, None], nodes, anchors.size)
-    across = hidden.T.tocsr()
+    across = sparse.csr_array(hidden.T)
     spread, roughness = (across @ scaled).toarray(), (across @ (graph.edges @ hidden)).toarray()
     masses = spread.sum(axis=0)
     return QuadraticForms(
@@ -190,7 +192,3 @@ def _in_blocks(
     parts = rows.map(lambda block: HOST.put(function(block.x)), work_per_row=work, width=4 * size)
     first, second = map(np.concatenate, zip(*parts, strict=True))
     return first, second
-
-
-# A former name, until the exports have moved.
-Blend = GraphMachine

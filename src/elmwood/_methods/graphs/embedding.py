@@ -1,29 +1,12 @@
-# mypy: disable-error-code="attr-defined, no-any-return, union-attr"
 """The unsupervised ELM: the outputs that change least along edges, and their clusters."""
-
-from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import squared_norms
 from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, cell_means, penalty
 from elmwood._methods.graphs.space import unit
-from elmwood._methods.k_means import k_means, k_means_from
-from elmwood._records import record
-
-
-@record("partition")
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """The clusters' `centres`, among embedded rows brought to length 1."""
-
-    centres: Array
-
-    def __call__(self, embedded: Array) -> Array:
-        points = _directions(embedded)
-        return (squared_norms(self.centres) - 2 * points @ self.centres.T).argmin(axis=1)
+from elmwood._methods.k_means import k_means, k_means_from, nearest_centres
 
 
 def smoothest(forms: QuadraticForms, anchors: Anchors, width: int, alpha: float) -> Array:
@@ -44,16 +27,23 @@ def smoothest(forms: QuadraticForms, anchors: Anchors, width: int, alpha: float)
     return beta
 
 
-def partition(
+def cluster_directions(
     forms: QuadraticForms, beta: Array, weights: Array, n_clusters: int, rng: np.random.Generator
-) -> Partition:
-    """By k-means, first on the means of the nodes' rows. The largest cluster comes first."""
+) -> Array:
+    """The clusters' centres, among embedded rows brought to length 1. The largest comes first.
+
+    k-means runs first on the means of the nodes' rows.
+    """
     points, hidden = _directions(forms.hidden @ beta), forms.hidden
     shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
     cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
     start = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
     centres, members = k_means_from(points, weights, start.centres)
-    return Partition(centres[np.argsort(-members.sum(axis=1), kind="stable")])
+    return centres[np.argsort(-members.sum(axis=1), kind="stable")]
+
+
+def nearest_direction(directions: Array, embedded: Array) -> Array:
+    return nearest_centres(_directions(embedded), directions)
 
 
 def _directions(embedded: Array) -> Array:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined, no-any-return"
 """The graph that joins each row to its nearest neighbours."""
 
 from dataclasses import dataclass
@@ -6,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import Array
+from elmwood._arrays.backend import CSR, Array
 from elmwood._basis.centres import distinct
 from elmwood._data.blocks.rows import Block, even_slices
 from elmwood._methods.graphs.nearest import neighbours
@@ -15,7 +14,7 @@ from elmwood._methods.graphs.nearest import neighbours
 _FALL = 4.0
 # What is left of an edge that only one of its two rows asks for.
 _ONE_SIDED = 0.2
-_MARKED_CELLS = 2**21
+_MASK_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class NeighbourGraph:
 
     x: Array
     weights: Array
-    edges: Array
+    edges: CSR
 
 
 def neighbour_graph(rows: Block, n_neighbors: int) -> NeighbourGraph:
@@ -49,24 +48,25 @@ def neighbour_graph(rows: Block, n_neighbors: int) -> NeighbourGraph:
     strengths /= (1 + reach / (np.median(reach) or 1)) ** 2
     chosen = sparse_rows(strengths * _shared(others) ** 2, others, size)
     chosen.sort_indices()
-    back = chosen.T.tocsr()
+    back = sparse.csr_array(chosen.T)
     edges = chosen + back + (chosen * back).sqrt() * (2 / _ONE_SIDED - 2)
     edges.data *= size / edges.data.sum()
     return NeighbourGraph(x, weights, edges)
 
 
-def sparse_rows(values: Array, columns: Array, width: int) -> Array:
+def sparse_rows(values: Array, columns: Array, width: int) -> CSR:
     """The matrix that has each row's `values` in its `columns`."""
     size, count = columns.shape
     starts = np.arange(0, size * count + 1, count)
-    return sparse.csr_array((values.flatten(), columns.flatten(), starts), shape=(size, width))
+    matrix: CSR = sparse.csr_array((values.flatten(), columns.flatten(), starts), (size, width))
+    return matrix
 
 
 def _shared(others: Array) -> Array:
     """For each edge, how many rows are near both its ends, the ends included."""
     size, count = others.shape
     near = np.column_stack([others, np.arange(size)])
-    step = min(_MARKED_CELLS // max(size, 8 * count**2) + 1, size)
+    step = min(_MASK_CELLS // max(size, 8 * count**2) + 1, size)
     is_near, shared = np.zeros(step * size, bool), np.empty(others.shape)
     for rows in even_slices(slice(0, size), step):
         starts = np.arange(rows.stop - rows.start)[:, None] * size

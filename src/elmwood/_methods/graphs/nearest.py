@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined"
 """Exact searches for the nearest rows, with no OpenMP, which a forked child cannot use."""
 
 import numpy as np
@@ -8,6 +7,7 @@ from elmwood._arrays.backend import Array, is_tensor
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.threads import Team
 from elmwood._data.blocks.rows import even_slices
+from elmwood._tracing import traced
 
 _TILE_CELLS = 2**20
 _COMPILED_FROM = 2**16
@@ -17,6 +17,8 @@ _RESOLVED = 1e-4
 
 def smallest(values: Array, count: int) -> tuple[Array, Array]:
     """The `count` smallest values of each row, with the largest last, and their columns."""
+    if traced.is_traced(values):
+        return traced.smallest(values, count)
     if is_tensor(values):
         return tuple(values.topk(count, largest=False))
     n_rows, n_lanes = len(values), 32 * (1 + count // 12)

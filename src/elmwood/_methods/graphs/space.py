@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, attr-defined, comparison-overlap, no-any-return"
 """The coordinates in which rows are compared.
 
 Between wide rows, distances are mostly noise, and between counts of words mostly length.
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, dense, namespace
+from elmwood._arrays.backend import CSR, HOST, Array, dense, is_sparse, namespace
 from elmwood._arrays.linalg import squared_norms
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.hierarchy.codes import without_outliers
@@ -24,7 +23,7 @@ _MOST_WORDS = 10_000
 _FILLED, _RARE = 0.1, 0.25
 _NEARLY_ALL = 0.6
 # Keeps the zeros of an empty row, and is above the smallest float32.
-LEAST_SQUARE = 1e-30
+_LEAST_SQUARE = 1e-30
 
 
 @record("tf_idf")
@@ -39,12 +38,13 @@ class TfIdf:
 
     def __call__(self, x: Array) -> Array:
         x = x[:, self.columns]
-        if not sparse.issparse(x):
+        if not is_sparse(x):
             return unit(namespace(x).asinh((x - self.zeros) * self.rates) * self.rarities)
         values = np.arcsinh(x.data * self.rates[x.indices]) * self.rarities[x.indices]
         owners = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
-        values /= np.sqrt(np.bincount(owners, values**2) + LEAST_SQUARE)[owners]
-        return sparse.csr_array((values, x.indices, x.indptr), shape=x.shape)
+        values /= np.sqrt(np.bincount(owners, values**2) + _LEAST_SQUARE)[owners]
+        weighted: CSR = sparse.csr_array((values, x.indices, x.indptr), shape=x.shape)
+        return weighted
 
 
 @record("metric_space")
@@ -63,11 +63,11 @@ class MetricSpace:
 
 
 def unit(rows: Array) -> Array:
-    return rows / (squared_norms(rows)[:, None] + LEAST_SQUARE) ** 0.5
+    return rows / (squared_norms(rows)[:, None] + _LEAST_SQUARE) ** 0.5
 
 
 def learn_space(
-    rows: Rows, n_groups: int, may_reweigh: bool, rng: np.random.Generator
+    rows: Rows, n_groups: int, rng: np.random.Generator, *, may_reweigh: bool
 ) -> MetricSpace:
     """Wide rows are seen along their leading axes, less the variance that noise would have."""
     count, some = max(_LEAST_AXES, 2 * n_groups), rows.glimpse()
@@ -78,7 +78,7 @@ def learn_space(
     counts = _counts(sample.x) if may_reweigh else None
     x = sample.x if counts is None else counts(sample.x)
     count = min(count, *x.shape)
-    found = principal_subspace(Rows.of(Block(x, None, sample.w), HOST), count, _ROUNDS, 1e-2, rng)
+    found = principal_subspace(Rows.of(Block(x, w=sample.w), HOST), count, _ROUNDS, 1e-2, rng)
     variances = np.maximum(found.variances, 1e-300)
     axes = found.axes * np.sqrt(1 - 0.99 * variances[-1] / variances)
     return MetricSpace(counts, axes, found.mean @ axes)
@@ -88,26 +88,24 @@ def _counts(x: Array) -> TfIdf | None:
     """Scaling has moved the zeros of dense columns, which are then their medians."""
     n_rows, width = x.shape
     zeros = np.zeros(width)
-    if not sparse.issparse(x):
+    if not is_sparse(x):
         some = np.sort(x[:: -(-n_rows // 101)], axis=0)
         zeros = some[len(some) // 2]
         if np.mean(some != zeros) > _FILLED:
             return None
-        x = sparse.csr_array(x - zeros)
-    uses = np.bincount(x.indices, x.data != 0, width)
+    cells = sparse.csr_array(x if is_sparse(x) else x - zeros)
+    uses = np.bincount(cells.indices, cells.data != 0, width)
     is_rare = uses <= max(_RARE * n_rows, 2)
     # A column that one row uses joins it to no other.
     columns = np.sort(np.argsort(-uses, kind="stable")[: min(_MOST_WORDS, (uses > 1).sum())])
     if len(columns) <= _WIDEST_PLAIN or uses[is_rare].sum() < uses.sum() / 2:
         return None
-    totals, squares = (np.bincount(x.indices, abs(x.data) ** power, width) for power in (1, 2))
+    totals, squares = (
+        np.bincount(cells.indices, abs(cells.data) ** power, width) for power in (1, 2)
+    )
     is_indicator = squares * uses <= 1.001 * totals**2
     # Measurements beside the indicators of levels are a table, and rarity would erase them.
     if is_indicator[is_rare].all() and not is_indicator[uses > _NEARLY_ALL * n_rows].all():
         return None
     uses, totals = uses[columns], totals[columns]
     return TfIdf(columns, zeros[columns], 2 * uses / totals, np.log((n_rows + 1) / uses))
-
-
-# A former name, until the exports have moved.
-Space = MetricSpace

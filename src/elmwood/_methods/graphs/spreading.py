@@ -1,16 +1,17 @@
-# mypy: disable-error-code="attr-defined, no-any-return"
 """The semi-supervised ELM: a ridge readout that must also change little along the graph's edges."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.backend import HOST, Array, dense
 from elmwood._arrays.linalg import solve_lower
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, penalty
 from elmwood._methods.graphs.space import MetricSpace
+from elmwood._solvers.ridge.path import RidgePath
 
 # In order of preference.
 _SMOOTHINGS = (1.0, 10.0, 0.1, 0.01)
@@ -33,15 +34,12 @@ class SpreadLabels:
 
 @dataclass(frozen=True)
 class _Modes:
-    """A `basis` for β in which the penalty is the identity and HᵀH is diag(`energies`).
+    """The ridge `path` in a basis for β in which the graph's penalty is the identity.
 
-    So every smoothing is one division. `cross` is HᵀT in that basis. H and T are those of the
-    labelled rows, weighted and about their means, which are `mean` and `shares`.
+    H and T are those of the labelled rows, weighted and about their means, `mean` and `shares`.
     """
 
-    basis: Array
-    energies: Array
-    cross: Array
+    path: RidgePath
     mean: Array
     shares: Array
     weight: float
@@ -69,16 +67,17 @@ def spread_labels(
         modes = _modes_of_few(Block(hidden, held_out.t, weights), cost)
     else:
         modes = _modes_of_many(labelled, space, anchors, cost)
-    along, wanted = hidden @ modes.basis - modes.mean @ modes.basis, held_out.t - modes.shares
-    offset = (modes.mean - forms.mean) @ modes.basis
+    path = modes.path
+    along, wanted = hidden @ path.vectors - modes.mean @ path.vectors, held_out.t - modes.shares
+    offset = (modes.mean - forms.mean) @ path.vectors
     # Leaving a label out also moves the intercept away from it, which is no part of that.
     moved = (
         wanted * (weights / np.maximum(modes.weight - weights, _ROUNDING * modes.weight))[:, None]
     )
 
     def solved(strength: float) -> SpreadLabels:
-        gains = 1 / (modes.energies + strength * modes.weight / labelled.n_rows)
-        solution = gains[:, None] * modes.cross
+        gains = 1 / (path.squares + strength * modes.weight / labelled.n_rows)
+        solution = gains[:, None] * path.right
         leverages = weights * (along**2 @ gains + 1 / modes.weight)
         residuals = (wanted - along @ solution) / np.maximum(1 - leverages, 1e-6)[:, None]
         centred = wanted - residuals + offset @ solution + moved
@@ -87,7 +86,7 @@ def spread_labels(
         energy = weights @ (found * found).sum(1)
         is_flat = energy <= _ROUNDING**2 * weights.sum()
         stretch = 1.0 if is_flat else max(weights @ (found * wanted).sum(1) / energy, 1.0)
-        beta = modes.basis @ (solution * stretch)
+        beta = path.vectors @ (solution * stretch)
         errors = ((stretch * found - wanted) ** 2).sum(1) * weights
         beta += modes.shares - forms.mean @ beta - stretch * middle
         return SpreadLabels(
@@ -102,7 +101,7 @@ def spread_labels(
 def _modes_of_few(labelled: Block, cost: Array) -> _Modes:
     """With fewer labels than nodes, they span all the modes that matter."""
     weight, roots = labelled.w.sum(), np.sqrt(labelled.w)[:, None]
-    hidden = labelled.x.toarray()
+    hidden = dense(labelled.x)
     mean, shares = labelled.w @ hidden / weight, labelled.w @ labelled.t / weight
     factor = scipy.linalg.cholesky(cost.T, lower=True, overwrite_a=True, check_finite=False)
     whitened = solve_lower(factor, (roots * (hidden - mean)).T)
@@ -111,7 +110,7 @@ def _modes_of_few(labelled: Block, cost: Array) -> _Modes:
     energies, turn = energies[is_kept], turn[:, is_kept]
     basis = solve_lower(factor, whitened @ (turn / np.sqrt(energies)), transposed=True)
     cross = (turn * np.sqrt(energies)).T @ (roots * (labelled.t - shares))
-    return _Modes(basis, energies, cross, mean, shares, weight)
+    return _Modes(RidgePath(energies, basis, cross), mean, shares, weight)
 
 
 def _modes_of_many(labelled: Rows, space: MetricSpace, anchors: Anchors, cost: Array) -> _Modes:
@@ -120,7 +119,7 @@ def _modes_of_many(labelled: Rows, space: MetricSpace, anchors: Anchors, cost: A
     def on_block(block: Block) -> list[Array]:
         hidden = nodes.matrix(space(block.x))
         targets, weights = HOST.put((block.t, block.weights()))
-        across = (hidden * weights[:, None]).T.tocsr()
+        across = sparse.csr_array((hidden * weights[:, None]).T)
         return [across @ hidden, across @ targets]
 
     gram, cross = labelled.sum(on_block, width=anchors.size, stage="Reading labels")
@@ -128,8 +127,8 @@ def _modes_of_many(labelled: Rows, space: MetricSpace, anchors: Anchors, cost: A
     weight = cross.sum()
     mean, shares = cross.sum(axis=1) / weight, cross.sum(axis=0) / weight
     energies, basis = scipy.linalg.eigh(gram.toarray() - np.outer(weight * mean, mean), cost)
-    cross = basis.T @ (cross - np.outer(weight * mean, shares))
-    return _Modes(basis, np.maximum(energies, 0), cross, mean, shares, weight)
+    right = basis.T @ (cross - np.outer(weight * mean, shares))
+    return _Modes(RidgePath(np.maximum(energies, 0), basis, right), mean, shares, weight)
 
 
 def _clear_mean(scores: Block) -> Array:
@@ -138,8 +137,9 @@ def _clear_mean(scores: Block) -> Array:
     members = scores.t * shares[:, None]
     centres = members.T @ scores.x / np.maximum(members.sum(axis=0), 1e-300)[:, None]
     variance = shares**2 @ ((scores.x - scores.t @ centres) ** 2).sum(axis=1)
-    mean = shares @ scores.x
-    return mean * max(1 - _ERRORS**2 * variance / (mean @ mean or 1), 0)
+    mean: Array = shares @ scores.x
+    mean *= max(1 - _ERRORS**2 * variance / (mean @ mean or 1), 0)
+    return mean
 
 
 def _is_close(excess: Array) -> bool:

@@ -7,11 +7,12 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.narrow import direct
+from elmwood._basis.soundness import check_part
 from elmwood._data.blocks.rows import Rows
 from elmwood._methods.hierarchy.codes import (
     Coding,
     centred_nodes,
-    direct_nodes,
     learn_codes,
     learn_decoder,
 )
@@ -38,9 +39,9 @@ class Autoencoder:
     def __call__(self, x: Array) -> Array:
         return self.codes(x)
 
-    @property
-    def width(self) -> int:
-        return self.codes.size
+    def check_shapes(self, width: int) -> None:
+        check_part(self.codes, width)
+        check_part(self.decoder, self.codes.size)
 
 
 class AutoencoderFit(NamedTuple):
@@ -99,4 +100,4 @@ def by_nodes(
 
 
 def _linear(components: Array, mean: Array) -> Machine:
-    return Machine(Layer((direct_nodes(len(components)),)), components, mean)
+    return Machine(Layer((direct(np.arange(len(components))),)), components, mean)

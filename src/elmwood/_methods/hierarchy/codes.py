@@ -8,11 +8,12 @@ from scipy import sparse
 
 from elmwood._arrays.backend import HOST, Array, double
 from elmwood._arrays.linalg import squared_norms
+from elmwood._basis.base import Group
 from elmwood._basis.centres import FEWEST_ROWS, distinct, pooled_means
-from elmwood._basis.dense import Group, Projection, Radial
+from elmwood._basis.dense import Projection, Radial
 from elmwood._basis.draw import Source
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import direct
 from elmwood._basis.types import type_of
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.hierarchy.reconstruction import products_of, require_room
@@ -37,12 +38,6 @@ class Coding:
     alpha: float | None = None
     rounds: int = ALIGNING_ROUNDS
     gain: float = 0.5
-
-
-def direct_nodes(count: int) -> Link:
-    """Nodes that pass the features on unchanged."""
-    ones = np.ones(count)
-    return Link("linear", ones, 0 * ones, False, np.arange(count), -np.inf * ones, np.inf * ones)
 
 
 def centred_nodes(weights: Array, mean: Array, node: str = "linear") -> Layer:
@@ -137,7 +132,7 @@ def _radial_nodes(codes: Array, most: int, rng: np.random.Generator) -> list[Gro
 def learn_decoder(rows: Rows, codes: Layer, n_nodes: int, rng: np.random.Generator) -> Machine:
     """An ELM from the codes back to the inputs, with the codes among its nodes."""
     require_room(codes.size + n_nodes, rows.n_inputs, "Lower decoder_nodes or n_components.")
-    groups: list[Group] = [direct_nodes(codes.size)]
+    groups: list[Group] = [direct(np.arange(codes.size))]
     if n_nodes:
         most = max(_ROWS_A_NODE * (codes.size + n_nodes), _LEAST_DECODED)
         if rows.n_rows > most:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The leading axes of rows in memory, solved for outright: the axes, variances and mean."""
 
 import numpy as np
@@ -31,12 +30,14 @@ class _Centred:
         self._across = self.x.T
 
     def centre(self, columns: Array) -> Array:
-        return self.roots * (columns - self.shares @ columns)
+        centred: Array = self.roots * (columns - self.shares @ columns)
+        return centred
 
     def back(self, columns: Array) -> Array:
         """(rows - mean)ᵀ √w columns."""
         scaled = self.roots * columns
-        return self._across @ (scaled - self.shares[:, None] * scaled.sum(axis=0))
+        product: Array = self._across @ (scaled - self.shares[:, None] * scaled.sum(axis=0))
+        return product
 
 
 def by_pairs(block: Block, count: int) -> tuple[Array, Array, Array]:

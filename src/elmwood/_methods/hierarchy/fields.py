@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Local receptive fields: untrained filters slid over an image, and pooled onto a coarse grid."""
 
 import math
@@ -8,9 +7,11 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, Backend, dense, is_tensor, namespace
 from elmwood._arrays.memory import require_memory
+from elmwood._basis.base import Basis
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Rows
 from elmwood._records import record
+from elmwood._tracing.traced import as_traced
 
 # One strip of responses should stay in a core's cache, but fill a GPU.
 _STRIP_CELLS = 2**17
@@ -25,7 +26,7 @@ _WIDEST_FIELD = 16
 
 @record("receptive_fields")
 @dataclass(frozen=True, eq=False)
-class ReceptiveFields:
+class ReceptiveFields(Basis):
     """√(mean of |a·patch + b| around each cell), for each filter (a, b).
 
     `pixels[i, j]` lists the inputs in the patch at place (i, j). `down` and `across` give each
@@ -70,6 +71,16 @@ class ReceptiveFields:
                 xp.matmul(self.across, xp.abs(responses, out=responses), out=strip)
             pooled = self.down @ strips.reshape(n_strips, -1)
             out[start : start + step] = xp.sqrt(pooled, out=pooled).reshape(self.size, -1).T
+
+    def trace(self, x: Array) -> Array:
+        weights, biases, across = (
+            as_traced(part, x.dtype) for part in (self.weights, self.biases, self.across)
+        )
+        width = len(self.across) * len(self.biases)
+        strips = [across @ abs(x[:, places] @ weights + biases) for places in self.pixels]
+        pooled = self.down @ np.hstack([strip.reshape(-1, 1, width) for strip in strips])
+        outputs: Array = np.sqrt(pooled.reshape(-1, self.size))
+        return outputs
 
 
 @dataclass(frozen=True)
@@ -129,20 +140,23 @@ def _places(length: int, field: int) -> Array:
     margin = side // 3 if side < length else 0
     stride = min(-(-length // _MOST_PLACES), max(side // 2, 1))
     starts = np.arange(-margin, length + margin - side + 1, stride)
-    return np.clip(starts[:, None] + np.arange(side), 0, length - 1)
+    pixels: Array = starts[:, None] + np.arange(side)
+    return pixels.clip(0, length - 1)
 
 
 def _pixels(down: Array, across: Array, shape: tuple[int, ...]) -> Array:
     flat = down[:, None, :, None] * shape[1] + across[None, :, None, :]
-    return (flat[..., None] * shape[2] + np.arange(shape[2])).reshape(len(down), len(across), -1)
+    inputs: Array = flat[..., None] * shape[2] + np.arange(shape[2])
+    return inputs.reshape(len(down), len(across), -1)
 
 
 def _pooling(n_places: int, n_cells: int) -> Array:
     """Overlapping triangles, so that a small shift of the image changes each cell a little."""
     n_cells = min(n_cells, n_places)
     places = (np.arange(n_places) + 0.5) * n_cells / n_places - 0.5
-    shares = np.maximum(1 - np.abs(places - np.arange(n_cells)[:, None]), 0)
-    return shares / shares.sum(axis=1, keepdims=True)
+    shares: Array = np.maximum(1 - np.abs(places - np.arange(n_cells)[:, None]), 0)
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
 
 
 def _filters(
@@ -168,7 +182,3 @@ def _filters(
     # Folded at the mean, a filter could not tell a bright mark from a dark one.
     spreads = np.sqrt(np.abs(variances) @ (axes.T @ weights) ** 2)
     return weights, spreads * rng.uniform(-1, 1, count) - mean @ weights
-
-
-# A former name, until the exports have moved.
-Fields = ReceptiveFields

@@ -75,7 +75,7 @@ def pixel_encoder(table: Table, shape: tuple[int, ...], counted: Array | None) -
     known = x[np.isfinite(x)]
     centre, scale = (known.mean(), np.ptp(known) or 1) if known.size else (0, 1)
     ones = np.ones(table.n_columns)
-    numbers = replace(numbers, centre=centre * ones, scale=scale * ones, gaps=numbers.gaps[:0])
+    numbers = replace(numbers.without_indicators(), centre=centre * ones, scale=scale * ones)
     return replace(encoder, numbers=numbers, covariance=None)
 
 

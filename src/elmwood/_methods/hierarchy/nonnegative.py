@@ -1,4 +1,3 @@
-# mypy: disable-error-code="attr-defined, no-any-return"
 """The linear autoencoder with codes and weights that are not negative, which is NMF."""
 
 from dataclasses import dataclass
@@ -7,12 +6,14 @@ import numpy as np
 import scipy.optimize
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, dense, namespace, to_host
+from elmwood._arrays.backend import HOST, Array, dense, is_sparse, namespace, to_host
 from elmwood._arrays.elementwise import clip
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._records import record
+from elmwood._tracing.graph import NotTraceableError
+from elmwood._tracing.traced import is_traced
 
 _WINDOW = 10
 _SWEEPS = 2
@@ -33,6 +34,8 @@ class NonNegativeCodes:
         return len(self.parts)
 
     def __call__(self, x: Array) -> Array:
+        if is_traced(x):
+            raise NotTraceableError("it iterates for each row's code, and takes them one by one.")
         basis, triangle = namespace(self.parts).linalg.qr(self.parts.T)
         inside, triangle = HOST.put((x @ basis, triangle))
         codes, is_solved = np.empty((len(inside), self.size)), np.zeros(len(inside), bool)
@@ -86,7 +89,7 @@ def learn_parts(
 def _scaled_rows(rows: Rows, count: int) -> Array:
     """All the rows, times the roots of their weights, which their codes absorb."""
     first = rows.backend.put(rows.glimpse())
-    cells = 2 * first.nnz / first.shape[0] if sparse.issparse(first) else rows.n_inputs
+    cells = 2 * first.nnz / first.shape[0] if is_sparse(first) else rows.n_inputs
     require_memory(
         16.0 * rows.n_rows * (cells + 3 * count) + 48.0 * count * rows.n_inputs,
         f"Factorising {rows.n_rows:,} rows into {count:,} parts",
@@ -97,7 +100,7 @@ def _scaled_rows(rows: Rows, count: int) -> Array:
         return block.x if block.w is None else block.x * block.w[:, None] ** 0.5
 
     parts = rows.map(scaled, work_per_row=32 * rows.n_inputs)
-    return sparse.vstack(parts, "csr") if sparse.issparse(first) else namespace(first).concat(parts)
+    return sparse.vstack(parts, "csr") if is_sparse(first) else namespace(first).concat(parts)
 
 
 def _improved(factor: Array, gram: Array, cross: Array) -> Array:
@@ -115,6 +118,6 @@ def _improved(factor: Array, gram: Array, cross: Array) -> Array:
 
 
 def _ahead(new: Array, old: Array, push: float) -> Array:
-    ahead = new + push * (new - old)
+    ahead: Array = new + push * (new - old)
     clip(ahead, low=0)
     return ahead

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """Short cuts for complete arrays of floats, on which encoding would cost more than coding.
 
 Their encoding is affine, so it can be applied to the few weights instead of the many rows.
@@ -76,7 +75,7 @@ def plain_codes(encoder: Encoder, nodes: Projection, x: Any) -> Array | None:
         biases = (nodes.biases - numbers.centre @ weights[numbers.columns]).astype(dtype)
     rows = Rows.of(Block(x), Backend(dtype=dtype.name))
     work = nodes.size * (x.shape[1] + 30)
-    parts: list[Array] = rows.map(on_block, work_per_row=work, width=nodes.size)
-    if any(part is None for part in parts):
+    found = rows.map(on_block, work_per_row=work, width=nodes.size)
+    if len(parts := [part for part in found if part is not None]) < len(found):
         return None
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="list-item, no-any-return"
 """Readouts whose targets are the inputs themselves.
 
 The inputs may be too many for their own moments, so only their products with the nodes are summed.
@@ -65,7 +64,8 @@ class CrossProducts:
         """No more columns than nodes, with the same error for every alpha."""
         if self.cross.shape[1] <= 2 * len(self.cross):
             return self.cross
-        return namespace(self.cross).linalg.qr(self.cross.T)[1].T
+        triangle: Array = namespace(self.cross).linalg.qr(self.cross.T)[1]
+        return triangle.T
 
 
 def require_room(n_nodes: int, n_inputs: int, remedy: str) -> None:
@@ -79,7 +79,7 @@ def products_of(rows: Rows, layer: Layer, mean: Array) -> CrossProducts:
     some = rows.backend.put(rows.glimpse())
     shift = layer(some).mean(0)
 
-    def on_block(block: Block) -> list[Array]:
+    def on_block(block: Block) -> list[Array | float]:
         hidden, x = layer(block.x), centred(block.x, mean)
         hidden -= shift
         scaled, squares = weighted(block, hidden), weighted(block, squared_norms(x)[:, None])

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, no-any-return"
 """One hierarchy, from the first layer to the readout, and the mean of several."""
 
 from collections.abc import Callable, Sequence
@@ -8,16 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, Backend, empty_columns
+from elmwood._arrays.backend import HOST, Array, Backend, empty_columns, is_sparse
 from elmwood._basis.draw import draw_layer
 from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.narrow import direct
 from elmwood._data.blocks.rows import Block, Index, Rows
-from elmwood._methods.hierarchy.codes import Coding, direct_nodes, learn_codes, without_outliers
+from elmwood._methods.hierarchy.codes import Coding, learn_codes, without_outliers
 from elmwood._methods.hierarchy.subnetworks import grow_subnetworks
 from elmwood._records import record
-from elmwood._solvers.growth.policy import Plan, grow
+from elmwood._solvers.growth.pipeline import Plan, grow
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
-from elmwood._solvers.ridge.solution import Ridge
+from elmwood._solvers.ridge.solution import Ridge, Unseen
+from elmwood._tracing.traced import is_traced
 
 _CODING_ROWS = 16384
 _CODING_CELLS = 2**25
@@ -39,8 +40,11 @@ class SkipConnection:
         return self.n_inputs + self.codes.size
 
     def __call__(self, x: Array) -> Array:
-        if sparse.issparse(x):
-            return sparse.hstack([x, sparse.csr_array(self.codes(x))], "csr")
+        if is_traced(x):
+            return np.hstack([x, self.codes(x)])
+        if is_sparse(x):
+            joined: Array = sparse.hstack([x, sparse.csr_array(self.codes(x))], "csr")
+            return joined
         out = empty_columns(len(x), self.size, x)
         out[:, : self.n_inputs] = x
         self.codes.write(x, out[:, self.n_inputs :])
@@ -49,7 +53,7 @@ class SkipConnection:
 
 @dataclass(frozen=True)
 class Member:
-    """`held_out(most)` gives scores for training rows that the readout did not learn from."""
+    """One hierarchy. `held_out(most)` gives scores of rows that its readout did not learn from."""
 
     machine: Machine
     alpha: float
@@ -59,13 +63,13 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Solver:
+class RidgeReadout:
     ridge: Ridge
     any_precision: bool
     rng: np.random.Generator
 
-    def __call__(self, rows: Rows, layer: Layer, held_out: Block | None = None) -> Member:
-        """Nodes that were chosen on the rows bring their own held-out scores, `held_out`."""
+    def fit(self, rows: Rows, layer: Layer, held_out: Block | None = None) -> Member:
+        """Nodes that were chosen on the rows bring their own `held_out` scores."""
         solution = fit_ridge(rows, layer, self.ridge, any_precision=self.any_precision)
         machine = HOST.put(Machine(layer, solution.beta, solution.intercept))
         return Member(
@@ -76,46 +80,53 @@ class Solver:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stack:
     """Autoencoders of all but the last of `sizes`, under a hidden layer. None is to be chosen."""
 
     sizes: tuple[int | None, ...]
     coding: Coding
-    has_links: bool
+    direct_links: bool
     subnetwork_size: int | None
     plan: Plan
 
-    def fit(self, rows: Rows, solve: Solver) -> Member:
-        size, rng, node = self.sizes[-1], solve.rng, self.coding.node
+    def fit(self, rows: Rows, readout: RidgeReadout) -> Member:
+        size, rng, node = self.sizes[-1], readout.rng, self.coding.node
         if size and not self.subnetwork_size:
             require_room(rows.n_rows, size, rows.n_outputs, rows.backend.device)
-        is_narrow = not sparse.issparse(rows.glimpse()) and rows.n_inputs <= _WIDEST_LINKED
+        is_narrow = not is_sparse(rows.glimpse()) and rows.n_inputs <= _WIDEST_LINKED
         front: Layer | SkipConnection | None = self._autoencoders(rows, rng)
-        if isinstance(front, Layer) and self.has_links and (is_narrow or not self.subnetwork_size):
+        if (
+            isinstance(front, Layer)
+            and self.direct_links
+            and (is_narrow or not self.subnetwork_size)
+        ):
             front = SkipConnection(front, rows.n_inputs)
         coded = rows if front is None else _through(rows, front)
+        n_kept = 0 if isinstance(front, Layer) else rows.n_inputs
+
         if self.subnetwork_size and rows.n_inputs and rows.n_rows >= 8:
             most, has_classes = size or _MOST_SUBNETWORKS, self.plan.task == "classes"
             top, held_out = grow_subnetworks(
                 coded, most, self.subnetwork_size, node, rng, has_classes=has_classes
             )
-            return solve(rows, Layer((top,), front), held_out)
+            return readout.fit(rows, Layer((top,), front), _before_coding(held_out, n_kept))
         if size is None and (grown := grow(coded, self.plan, rng)):
             machine = replace(grown.machine, layer=Layer((grown.machine.layer,), front))
-            if solve.ridge.alpha is not None:
-                return solve(rows, machine.layer, grown.unseen)
+            held_out = _before_coding(grown.held_out, n_kept)
+            if readout.ridge.alpha is not None:
+                return readout.fit(rows, machine.layer, held_out)
             # Small models are cheap in float64, where a row's result does not depend on its batch.
-            is_single = solve.any_precision and rows.n_rows >= 2000
-            dtype, held_out = "float32" if is_single else rows.backend.dtype, grown.unseen
+            is_single = readout.any_precision and rows.n_rows >= 2000
+            dtype = "float32" if is_single else rows.backend.dtype
             return Member(
                 machine, grown.alpha, dtype, lambda _: held_out, grown.report.loss == "log"
             )
         size = size or min(1000, 2 * rows.n_rows)
         top = draw_layer(coded, size, self.plan.nodes or "relu", "auto", 1.0, rng)
-        is_linked = self.has_links and is_narrow and coded.n_inputs
-        direct = (direct_nodes(coded.n_inputs),) if is_linked else ()
-        return solve(rows, Layer((*top.groups, *direct), front))
+        is_linked = self.direct_links and is_narrow and coded.n_inputs
+        linked = (direct(np.arange(coded.n_inputs)),) if is_linked else ()
+        return readout.fit(rows, Layer((*top.groups, *linked), front))
 
     def _autoencoders(self, rows: Rows, rng: np.random.Generator) -> Layer | None:
         """Each learns from the codes of the one before, on a sample of the rows."""
@@ -127,9 +138,21 @@ class Stack:
         for size in self.sizes[:-1]:
             x = x if stack is None else Layer(stack.groups)(x)
             count = size or min(-(-x.shape[1] // 2), _MOST_CODES)
-            inputs = Rows.of(Block(x, None, sample.w), rows.backend, rows.progress)
+            inputs = Rows.of(Block(x, w=sample.w), rows.backend, rows.progress)
             stack = Layer(learn_codes(inputs, count, self.coding, rng)[0].groups, stack)
         return stack
+
+
+def _before_coding(held_out: Block, n_kept: int) -> Block:
+    """With only the first `n_kept` inputs, which a skip connection has passed on unchanged."""
+    if not (n_kept and isinstance(held_out, Unseen)):
+        return Block(held_out.x, held_out.t, held_out.w)
+    return replace(held_out, inputs=lambda: held_out.inputs()[:, :n_kept])
+
+
+def pooled(held_out: Sequence[Block]) -> Block:
+    """The members' held-out rows together. Their mean errs less than they do, if anything."""
+    return held_out[0] if len(held_out) == 1 else Block.stack(held_out)
 
 
 def mean_of_machines(machines: Sequence[Machine]) -> Machine:
@@ -161,7 +184,3 @@ def _through(rows: Rows, layer: Layer | SkipConnection) -> Rows:
         return Block(layers[dtype](block.x), block.t, block.w)
 
     return replace(rows, source=source, n_inputs=layer.size)
-
-
-# A former name, until the exports have moved.
-Beside = SkipConnection

@@ -7,6 +7,7 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
+from elmwood._basis.base import Basis
 from elmwood._basis.draw import Source
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.warp import Columns
@@ -15,7 +16,7 @@ from elmwood._data.blocks.samples import draw_sample
 from elmwood._data.blocks.splits import hold_out
 from elmwood._records import record
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
-from elmwood._solvers.ridge.solution import Ridge
+from elmwood._solvers.ridge.solution import Ridge, Unseen
 
 _MOST_ROWS = 16384
 _MOST_CELLS = 2**25
@@ -27,7 +28,7 @@ _PATIENCE = 30
 
 @record("subnetworks")
 @dataclass(frozen=True, eq=False)
-class Subnetworks:
+class Subnetworks(Basis):
     """Each node is the one output of a machine."""
 
     machines: tuple[Machine, ...]
@@ -48,6 +49,9 @@ class Subnetworks:
     def write(self, x: Array, out: Array) -> None:
         for j, machine in enumerate(self.machines):
             out[:, j] = machine(x)[:, 0]
+
+    def trace(self, x: Array) -> Array:
+        return np.hstack([machine(x) for machine in self.machines])
 
 
 def grow_subnetworks(
@@ -83,9 +87,8 @@ def grow_subnetworks(
             elif count >= best + _PATIENCE:
                 break
     rows.progress("Adding subnetworks", most, most)
-    return Layer((Subnetworks(tuple(machines[:best])),)), Block(
-        scores, sample.t[held], weights[held]
-    )
+    held_out = Unseen(scores, sample.t[held], weights[held], lambda: sample.x[held])
+    return Layer((Subnetworks(tuple(machines[:best])),)), held_out
 
 
 def _fitted(block: Block, size: int, node: str, rng: np.random.Generator) -> Machine:

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="list-item, no-any-return"
 """The linear autoencoder, whose rounds converge to the principal subspace.
 
 With orthonormal weights A and covariance C, the readout of a linear autoencoder spans C A.
@@ -46,12 +45,13 @@ def weighted(block: Block, values: Array) -> Array:
 
 
 def mean_of(rows: Rows) -> Array:
-    def on_block(block: Block) -> list[Array]:
+    def on_block(block: Block) -> list[Array | float]:
         weights = rows.backend.put(np.ones(len(block))) if block.w is None else block.w
         return [double(weights @ block.x), float(weights.sum())]
 
     total, weight = rows.sum(on_block, width=4, stage="Centring")
-    return total / weight
+    mean: Array = total / weight
+    return mean
 
 
 def centred(x: Array, mean: Array) -> Array:
@@ -127,8 +127,8 @@ def _orthonormal(columns: Array) -> Array:
     xp, gram = namespace(columns), columns.T @ columns
     factor = cholesky(gram)
     if factor is None or not (factor.diagonal() ** 2 > 1e-3 * gram.diagonal()).all():
-        return xp.linalg.qr(columns)[0]
-    return columns @ xp.linalg.inv(factor).T
+        return xp.asarray(xp.linalg.qr(columns)[0])
+    return xp.matmul(columns, xp.linalg.inv(factor).T)
 
 
 def scatter_of(rows: Rows) -> tuple[Array, Array]:
@@ -141,7 +141,7 @@ def scatter_of(rows: Rows) -> tuple[Array, Array]:
     shift = rows.backend.put(middle if is_far else np.zeros(len(middle)))
 
     @np.errstate(all="ignore")
-    def on_block(block: Block) -> list[Array]:
+    def on_block(block: Block) -> list[Array | float]:
         x = dense(block.x) - shift if is_far else dense(block.x)
         scaled, ones = weighted(block, x), namespace(x).ones_like(x[:, 0])
         weight = len(block) if block.w is None else float(block.w.sum())

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The exact kernel readout: (K + alpha / w) β + intercept = T, where the β sum to zero."""
 
 from collections.abc import Callable
@@ -12,20 +11,36 @@ from elmwood._arrays.linalg import eigh, solve_cholesky, solve_lower, squared_no
 from elmwood._arrays.memory import require_memory
 from elmwood._data.blocks.rows import Block
 from elmwood._methods.kernel.kernel import Kernel
+from elmwood._solvers.ridge.solution import Unseen
 
 # Rounding in K acts as noise on the targets. The ridge keeps it this far below the residuals.
 _MARGIN = 30
 
 
 @dataclass(frozen=True)
-class Exact:
-    """All on the host. `unseen` has the last rows' scores, as if they had been left out."""
+class KernelSystem:
+    """The equations for `rows`, of which the last `n_held_out` are also scored as if left out."""
+
+    rows: Block
+    kernel: Kernel
+    alpha: float
+    fit_intercept: bool
+    n_held_out: int
+
+
+@dataclass(frozen=True)
+class ExactSolution:
+    """All on the host."""
 
     beta: Array
     intercept: Array
     dtype: str
     method: str
-    unseen: Block
+    held_out: Block
+
+
+def with_scores(rows: Block, scores: Array) -> Unseen:
+    return Unseen(scores, rows.t, rows.w, lambda: rows.x)
 
 
 def least_alpha(kernel: Kernel, rows: Block, dtype: str) -> float:
@@ -43,19 +58,17 @@ def require_exact_room(n_rows: int, bytes_a_pair: int, backend: Backend) -> None
     )
 
 
-def with_ridge(kernel: Kernel, rows: Block, alpha: float, backend: Backend) -> Array:
+def with_ridge(system: KernelSystem, backend: Backend) -> Array:
     """The lower triangle of K + alpha / w."""
-    copies = 1 if backend.is_numpy else 2
+    rows, copies = system.rows, 1 if backend.is_numpy else 2
     require_exact_room(len(rows), copies * np.dtype(backend.dtype).itemsize, backend)
-    matrix = kernel.matrix(rows.x, backend)
+    matrix = system.kernel.matrix(rows.x, backend)
     diagonal = namespace(matrix).arange(len(rows), device=matrix.device)
-    matrix[diagonal, diagonal] += like(alpha / rows.weights(), matrix)
+    matrix[diagonal, diagonal] += like(system.alpha / rows.weights(), matrix)
     return matrix
 
 
-def by_cholesky(
-    matrix: Array, rows: Block, intercept: bool, backend: Backend, n_unseen: int
-) -> Exact | None:
+def by_cholesky(system: KernelSystem, matrix: Array, backend: Backend) -> ExactSolution | None:
     """None unless the matrix is positive definite. It is factored in place."""
     if is_tensor(matrix):
         factor, failed = namespace(matrix).linalg.cholesky_ex(matrix)
@@ -69,22 +82,21 @@ def by_cholesky(
         # The last corner of the inverse depends on the last corner of the factor alone.
         return squared_norms(_inverse_lower(factor[last, last]).T)
 
-    solved = solve_cholesky(factor, _right(rows, factor))
-    return _answer(rows, solved, inverse_diagonal, intercept, n_unseen, backend, "Cholesky")
+    solved = solve_cholesky(factor, _right(system.rows, factor))
+    return _solution(system, solved, inverse_diagonal, backend.dtype, "Cholesky")
 
 
-def by_eigenvalues(
-    kernel: Kernel, rows: Block, alpha: float, intercept: bool, backend: Backend, n_unseen: int
-) -> Exact:
+def by_eigenvalues(system: KernelSystem, backend: Backend) -> ExactSolution:
     """For a matrix that is singular or indefinite: its pseudoinverse."""
+    rows, kernel = system.rows, system.kernel
     require_exact_room(len(rows), 32, backend)
     backend = replace(backend, dtype="float64")
-    matrix = with_ridge(kernel, rows, alpha, backend)
+    matrix = with_ridge(system, backend)
     xp = namespace(matrix)
     matrix = xp.tril(matrix)
     # Without weights in the matrix, a singular fit would treat all rows alike.
     roots = like(np.sqrt(rows.weights()), matrix)[:, None]
-    if intercept:
+    if system.fit_intercept:
         # A constant added to K changes no solution, and lets a singular K fit the intercept.
         matrix += kernel.height(rows.x)
     values, vectors = eigh(matrix * roots * roots.T)
@@ -93,9 +105,9 @@ def by_eigenvalues(
     solved = vectors @ (vectors.T @ _right(rows, matrix) / values[:, None])
 
     def inverse_diagonal(last: slice) -> Array:
-        return vectors[last] ** 2 @ (1 / values)
+        return xp.matmul(vectors[last] ** 2, 1 / values)
 
-    return _answer(rows, solved, inverse_diagonal, intercept, n_unseen, backend, "eigenvalues")
+    return _solution(system, solved, inverse_diagonal, backend.dtype, "eigenvalues")
 
 
 def _right(rows: Block, model: Array) -> Array:
@@ -105,28 +117,26 @@ def _right(rows: Block, model: Array) -> Array:
 def _inverse_lower(factor: Array) -> Array:
     if is_tensor(factor):
         return solve_lower(factor, like(np.eye(len(factor)), factor))
-    return get_lapack_funcs("trtri", (factor,))(np.triu(factor.T).T, lower=1, overwrite_c=1)[0]
+    invert = get_lapack_funcs("trtri", (factor,))
+    inverse: Array = invert(np.triu(factor.T).T, lower=1, overwrite_c=1)[0]
+    return inverse
 
 
-def _answer(
-    rows: Block,
+def _solution(
+    system: KernelSystem,
     solved: Array,
     inverse_diagonal: Callable[[slice], Array],
-    fit_intercept: bool,
-    n_unseen: int,
-    backend: Backend,
+    dtype: str,
     method: str,
-) -> Exact:
+) -> ExactSolution:
     """`solved` is the inverse times [T, 1]."""
     solved = HOST.put(solved)
     beta, for_ones = solved[:, :-1], solved[:, -1]
-    share = fit_intercept / (for_ones.sum() or 1.0)
+    share = system.fit_intercept / (for_ones.sum() or 1.0)
     intercept = beta.sum(0) * share
     beta = beta - np.outer(for_ones, intercept)
-    last = slice(max(len(rows) - n_unseen, 0), len(rows))
-    unseen = rows[last]
-    if n_unseen:
-        diagonal = HOST.put(inverse_diagonal(last)) - for_ones[last] ** 2 * share
-        residuals = beta[last] / np.where(diagonal, diagonal, np.inf)[:, None]
-        unseen = replace(unseen, x=unseen.t - residuals)
-    return Exact(beta, intercept, backend.dtype, method, unseen)
+    last = slice(max(len(beta) - system.n_held_out, 0), len(beta))
+    diagonal = HOST.put(inverse_diagonal(last)) - for_ones[last] ** 2 * share
+    residuals = beta[last] / np.where(diagonal, diagonal, np.inf)[:, None]
+    held_out = with_scores(system.rows[last], system.rows.t[last] - residuals)
+    return ExactSolution(beta, intercept, dtype, method, held_out)

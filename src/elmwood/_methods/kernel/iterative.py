@@ -1,21 +1,20 @@
-# mypy: disable-error-code="arg-type, no-any-return"
 """The exact kernel readout by conjugate gradients, whose time grows as the square of the rows.
 
 Landmarks are the preconditioner. Steps are few where targets are noisy or the kernel is smooth.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky, solve_cholesky, squared_norms
 from elmwood._arrays.threads import Team, serial_blas
-from elmwood._data.blocks.rows import Block, Rows
-from elmwood._methods.kernel.exact import Exact
-from elmwood._methods.kernel.kernel import Kernel, lower_product
+from elmwood._data.blocks.rows import Rows
+from elmwood._methods.kernel.exact import ExactSolution, KernelSystem, with_scores
+from elmwood._methods.kernel.kernel import lower_product
 from elmwood._methods.kernel.landmarks import whitened
+from elmwood._solvers.conjugate import conjugate_gradients
 
 _LANDMARKS = 512
 # The equations' residual, as a share of the errors that the model makes anyway.
@@ -26,72 +25,77 @@ _STEP_COST = (135, 9)
 _LEAST_BUDGET = 26
 
 
+@dataclass(frozen=True)
 class _Preconditioner:
     """The inverse of F Fᵀ + diag(1 / precisions). A row of no precision takes no part."""
 
-    def __init__(self, features: Array, precisions: Array, team: Team) -> None:
-        self.features, self.precisions, self.team = features, precisions[:, None], team
-        self.factor = cholesky(team.gram(features.T * precisions**0.5), 1.0)
+    features: Array
+    precisions: Array
+    factor: Array
+    team: Team
+
+    @staticmethod
+    def of(features: Array, precisions: Array, team: Team) -> _Preconditioner | None:
+        factor = cholesky(team.gram(features.T * precisions**0.5), 1.0)
+        if factor is None:
+            return None
+        return _Preconditioner(features, precisions[:, None], factor, team)
 
     def __call__(self, residuals: Array) -> Array:
         inner = self.team.product(self.features.T, self.precisions * residuals)
         explained = self.team.product(self.features, solve_cholesky(self.factor, inner))
-        return self.precisions * (residuals - explained)
+        solved: Array = self.precisions * (residuals - explained)
+        return solved
 
 
 @serial_blas()
-def by_conjugate_gradients(
-    matrix: Array, rows: Block, kernel: Kernel, alpha: float, intercept: bool, n_unseen: int
-) -> Exact | None:
+def by_conjugate_gradients(system: KernelSystem, matrix: Array) -> ExactSolution | None:
     """For a radial kernel and shuffled rows. None once Cholesky's method looks the quicker.
 
-    The last `n_unseen` rows are scored by a second fit without them, which shares each product.
+    The last `n_held_out` rows are scored by a second fit without them, which shares each product.
     """
-    size = len(rows)
-    ends = [size, size - n_unseen] if n_unseen else [size]
+    rows, size = system.rows, len(system.rows)
+    ends = size, size - system.n_held_out
     # The axes are row, fit and column.
-    right = np.stack([np.column_stack([rows.t, np.full(size, float(intercept))])] * len(ends), 1)
+    right = np.stack(
+        [np.column_stack([rows.t, np.full(size, float(system.fit_intercept))])] * len(ends), 1
+    )
     budget = size // (_STEP_COST[0] + _STEP_COST[1] * right[0].size)
     if budget < _LEAST_BUDGET:
         return None
-    layer = whitened(kernel, rows.x[:_LANDMARKS], 1e-10, any_precision=False).layer
+    layer = whitened(system.kernel, rows.x[:_LANDMARKS], 1e-10, any_precision=False).layer
     work = layer.size * (layer.size + rows.x.shape[1])
     features = np.vstack(Rows.of(rows).map(lambda block: layer(block.x), work_per_row=work))
-    spreads = np.maximum(1 - squared_norms(features), 0) + alpha / rows.weights()
+    variances = np.maximum(1 - squared_norms(features), 0) + system.alpha / rows.weights()
     with Team() as team:
-        guides = [
-            _Preconditioner(features, (np.arange(size) < end) / spreads, team) for end in ends
-        ]
-        if any(guide.factor is None for guide in guides):
-            return None
+        preconditioners = []
+        for end in ends:
+            if not (
+                found := _Preconditioner.of(features, (np.arange(size) < end) / variances, team)
+            ):
+                return None
+            preconditioners.append(found)
+
+        def multiply(columns: Array) -> Array:
+            return lower_product(matrix, columns.reshape(size, -1), team).reshape(right.shape)
+
+        def precondition(residuals: Array) -> Array:
+            return np.stack([each(residuals[:, i]) for i, each in enumerate(preconditioners)], 1)
+
         gaps: list[float] = []
-        for solved, residuals in _steps(matrix, right, guides, team):
+        for solved, residuals in conjugate_gradients(multiply, right, precondition):
             intercepts = _ratio(solved[..., :-1].sum(0), solved[..., -1:].sum(0))
             beta, left = (a[..., :-1] - a[..., -1:] * intercepts for a in (solved, residuals))
-            errors = squared_norms(beta[:, 0].T * spreads)
+            errors = squared_norms(beta[:, 0].T * variances)
             gaps.append(_ratio(squared_norms(left[:, 0].T), errors).max() ** 0.5 / _TOLERANCE)
             if gaps[-1] <= 1:
                 break
             if _is_too_slow(gaps, budget):
                 return None
-    unseen = rows[ends[-1] :]
-    unseen = replace(unseen, x=unseen.t - left[ends[-1] :, -1])
-    return Exact(beta[:, 0].copy(), intercepts[0], matrix.dtype.name, "conjugate gradients", unseen)
-
-
-def _steps(
-    matrix: Array, right: Array, guides: list[_Preconditioner], team: Team
-) -> Iterator[tuple[Array, Array]]:
-    """The solution and its residuals after each step."""
-    solved, direction, residuals, before = 0 * right, 0 * right, right, 1.0
-    while True:
-        guided = np.stack([guide(residuals[:, i]) for i, guide in enumerate(guides)], axis=1)
-        energy = (residuals * guided).sum(0)
-        direction, before = guided + _ratio(energy, before) * direction, energy
-        moved = lower_product(matrix, direction.reshape(len(right), -1), team).reshape(right.shape)
-        step = _ratio(energy, (direction * moved).sum(0))
-        solved, residuals = solved + step * direction, residuals - step * moved
-        yield solved, residuals
+    last = rows[ends[-1] :]
+    held_out = with_scores(last, last.t - left[ends[-1] :, -1])
+    method = "conjugate gradients"
+    return ExactSolution(beta[:, 0].copy(), intercepts[0], matrix.dtype.name, method, held_out)
 
 
 def _is_too_slow(gaps: list[float], budget: int) -> bool:

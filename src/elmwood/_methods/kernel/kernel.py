@@ -10,9 +10,10 @@ from scipy import sparse
 from elmwood._arrays.backend import Array, Backend, empty_columns, to_host
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.threads import Team
-from elmwood._basis.dense import Group, Projection, Radial
+from elmwood._basis.base import Group
+from elmwood._basis.dense import Projection, Radial
+from elmwood._basis.kernels import CityBlock, KernelFunction, Power
 from elmwood._basis.layer import Layer
-from elmwood._methods.kernel.nodes import CityBlock, Function, Power
 
 RADIAL = ("rbf", "laplacian", "exponential")
 WITH_GAMMA = (*RADIAL, "poly", "sigmoid")
@@ -103,7 +104,7 @@ class Kernel:
                 return Projection("tanh", centres * self.gamma, each(self.coef0), True)
             case "poly":
                 return Power("poly", centres * self.gamma, each(self.coef0), True, self.degree)
-        return Function(self.name, centres, each(0), True)
+        return KernelFunction(self.name, centres, each(0), True)
 
 
 def lower_product(matrix: Array, right: Array, team: Team) -> Array:

@@ -1,14 +1,13 @@
-# mypy: disable-error-code="no-any-return"
 """Nyström's method: the kernel at some of the rows is a hidden layer for the usual readout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 
 from elmwood._arrays.backend import HOST, Array, like
 from elmwood._arrays.linalg import product
-from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Rows
 from elmwood._methods.kernel.kernel import Kernel
 from elmwood._solvers.ridge.ridge import fit_ridge
@@ -33,7 +32,7 @@ class _Whitened:
 
     @property
     def biases(self) -> Array:
-        return self.mix[0]
+        return self.mix[0, :]
 
     def write(self, x: Array, out: Array) -> None:
         values = self.inner(x)
@@ -51,7 +50,7 @@ class Landmarks:
     bears_single: bool
 
 
-def whitened(kernel: Kernel, candidates: Array, detail: float, any_precision: bool) -> Landmarks:
+def whitened(kernel: Kernel, candidates: Array, detail: float, *, any_precision: bool) -> Landmarks:
     """A candidate is dropped if the others explain all but `detail` of its kernel's height.
 
     With `any_precision`, so are those that would rule out float32, if they are few or slight.
@@ -70,11 +69,17 @@ def whitened(kernel: Kernel, candidates: Array, detail: float, any_precision: bo
 
 
 def fit_landmarks(
-    rows: Rows, kernel: Kernel, candidates: Array, ridge: Ridge, detail: float, any_precision: bool
-) -> tuple[Array, Machine, Solution]:
-    """The candidates that were kept, a host machine with a node at each, and its solution."""
-    found = whitened(kernel, candidates, detail, any_precision)
+    rows: Rows,
+    kernel: Kernel,
+    candidates: Array,
+    ridge: Ridge,
+    detail: float,
+    *,
+    any_precision: bool,
+) -> tuple[Array, Solution]:
+    """The candidates that were kept, and the readout of a node at each."""
+    found = whitened(kernel, candidates, detail, any_precision=any_precision)
     solution = fit_ridge(rows, found.layer, ridge, any_precision=found.bears_single)
     nodes = found.layer.groups[0]
     beta = like(nodes.mix, solution.beta) @ solution.beta
-    return found.kept, HOST.put(Machine(nodes.inner, beta, solution.intercept)), solution
+    return found.kept, replace(solution, layer=nodes.inner, beta=beta)

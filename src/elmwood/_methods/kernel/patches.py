@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, assignment, attr-defined"
 """Patches of the rows, and how well a kernel and a ridge suit them.
 
 A local patch holds all the rows of one region, so it is as crowded as the whole table. A sample
@@ -26,7 +25,7 @@ _WIDE = 1e-4
 
 
 @dataclass(frozen=True)
-class Factored:
+class PatchFactor:
     """L Lᵀ = K + alpha / w. `ones` is L⁻¹ 1, or zero without an intercept, at unit length.
 
     `whitened` is L⁻¹ (T - intercept), and `log_size` the log determinant of their covariance.
@@ -51,24 +50,24 @@ class Patch:
     def __init__(self, rows: Block, kernel: Kernel, fit_intercept: bool) -> None:
         self.rows, self.fit_intercept = rows, fit_intercept
         self.right = np.column_stack([rows.t, np.full(len(rows), float(fit_intercept))])
-        self.spreads = 1 / rows.weights()
+        self.variances = 1 / rows.weights()
         self.distances: dict[str, Array] = {}
         self.for_rounding = rows
         if kernel.name in RADIAL:
             # Only the rows' lengths bear on the rounding of a distance.
-            self.for_rounding = Block(squared_norms(rows.x)[:, None] ** 0.5, None, rows.weights())
+            self.for_rounding = Block(squared_norms(rows.x)[:, None] ** 0.5, w=rows.weights())
             wide = replace(kernel, gamma=kernel.gamma * _WIDE)
             double = np.log(wide.layer(rows.x, HOST)(rows.x)) / -wide.gamma
             self.distances = {"float64": double, "float32": double.astype("float32")}
 
-    def factored(self, kernel: Kernel, alpha: float, dtype: str) -> Factored | None:
+    def factored(self, kernel: Kernel, alpha: float, dtype: str) -> PatchFactor | None:
         """None unless the matrix is positive definite."""
         if self.distances:
             matrix = self.distances[dtype] * -kernel.gamma
             np.exp(np.maximum(matrix, -DECAY_FLOOR, out=matrix), out=matrix)
         else:
             matrix = kernel.matrix(self.rows.x, Backend(dtype=dtype))
-        np.einsum("ii->i", matrix)[:] += alpha * self.spreads
+        np.einsum("ii->i", matrix)[:] += alpha * self.variances
         factorise, solve = get_lapack_funcs(("potrf", "trtrs"), (matrix,))
         factor, failed = factorise(matrix, lower=1, overwrite_a=1)
         if failed:
@@ -78,16 +77,16 @@ class Patch:
         energy = float(ones @ ones) or 1.0
         ones = ones / energy**0.5
         log_size = 2 * float(np.log(factor.diagonal(), dtype=float).sum()) + np.log(energy)
-        return Factored(
+        return PatchFactor(
             self.rows, factor, ones, whitened - ones[:, None] * (ones @ whitened), log_size
         )
 
 
 def error_on(patches: Sequence[Patch], kernel: Kernel, alpha: float, has_classes: bool) -> float:
-    """For classes, the left-out error. For amounts, its geometric mean with the likelihood.
+    """For classes, the left-out error. For regression, its geometric mean with the likelihood.
 
     The marginal likelihood, as a variance, is steadier. But it assumes even, normal noise, and
-    alone it would excuse wild errors at a few rows.
+    alone it would excuse huge errors at a few rows.
     """
     first = patches[0].for_rounding
     # Even a ridge fixed at zero needs a gamma.
@@ -107,12 +106,12 @@ def error_on(patches: Sequence[Patch], kernel: Kernel, alpha: float, has_classes
     return math.sqrt(error * energy * np.exp(sum(each.log_size for each in found) / freedom))
 
 
-def error_of(unseen: Block, has_classes: bool) -> float:
+def error_of(held_out: Block, has_classes: bool) -> float:
     """Squared error. For classes, that of a softmax at its best slope: size does not count."""
-    weights = unseen.weights()
+    weights = held_out.weights()
     if not has_classes:
-        return float(weights @ np.square(unseen.x - unseen.t).sum(1))
-    gaps, targets = (part.T.astype("float32", order="C") for part in (unseen.x, unseen.t))
+        return float(weights @ np.square(held_out.x - held_out.t).sum(1))
+    gaps, targets = (part.T.astype("float32", order="C") for part in (held_out.x, held_out.t))
     gaps -= gaps.max(0)
 
     def least(slopes: Array) -> float:
@@ -144,7 +143,7 @@ def cut(rows: Block, size: int, most: int, is_local: bool, rng: np.random.Genera
 
 def _along_spread(x: Array, rng: np.random.Generator) -> Array:
     """The rows' order along a direction in which they vary much."""
-    places = rng.standard_normal(x.shape[0])
+    places = rng.standard_normal((x.shape[0],))
     for _ in range(3):
         places = dense(x @ (x.T @ (places - places.mean())))
         places /= np.abs(places).max() or 1

@@ -1,4 +1,4 @@
-"""Kernel matrices that the user has computed. In training, a row is then just its number."""
+"""Kernel matrices that the user has computed."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._basis.layer import Layer
+from elmwood._basis.warp import Columns
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.numbers import Numbers
 from elmwood._data.encoding.table import as_table
-from elmwood._methods.kernel.nodes import Precomputed
 
 
 def square_matrix(data: Any) -> Array:
@@ -61,5 +61,4 @@ def encoder_for(size: int) -> Encoder:
 
 
 def layer_for(numbers: Array) -> Layer:
-    columns = numbers[:, 0].astype(np.int64)
-    return Layer((Precomputed("precomputed", columns, np.zeros(len(columns)), False),))
+    return Layer((Columns(numbers[:, 0].astype(np.int64)),))

@@ -23,33 +23,39 @@ _SMALL, _LARGE = (256, 4), (640, 6)
 # A step must lower the error by this many rows' worth, or the search would follow noise.
 _EVIDENCE = 4.0
 # A patch with more features than rows cannot tell noise from signal, to this share of its error.
-_WIDE_DOUBT = 0.01
+_WIDE_TOLERANCE = 0.01
 # A kernel whose error is this many times the best one's is searched no further.
 _HOPELESS = 1.2
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The kernels to choose among, and what is fixed. An `alpha` of None is to be chosen."""
+@dataclass(frozen=True, kw_only=True)
+class KernelSettings:
+    """The kernels to choose among, and what is fixed. An `alpha` of None is to be chosen.
+
+    About `n_held_out` rows are also scored as if they had been left out.
+    """
 
     kernels: Sequence[Kernel]
     chooses_gamma: bool
     alpha: float | None
     fit_intercept: bool
     has_classes: bool
+    n_landmarks: int | str | None
+    any_precision: bool
+    n_held_out: int
 
 
 @serial_blas()
 def choose(
-    rows: Block, wanted: Wanted, rng: np.random.Generator, progress: Progress
+    rows: Block, settings: KernelSettings, rng: np.random.Generator, progress: Progress
 ) -> tuple[Kernel, float]:
-    if not wanted.chooses_gamma and wanted.alpha is not None:
-        return wanted.kernels[0], wanted.alpha
-    kernels = list(wanted.kernels)
-    if wanted.chooses_gamma:
+    if not settings.chooses_gamma and settings.alpha is not None:
+        return settings.kernels[0], settings.alpha
+    kernels = list(settings.kernels)
+    if settings.chooses_gamma:
         kernels = [replace(kernel, gamma=kernel.natural_gamma(rows.x)) for kernel in kernels]
-    rows = rows if wanted.has_classes else without_copies(rows, rng)
-    searches = [_Search(kernel, rows, wanted) for kernel in kernels]
+    rows = rows if settings.has_classes else without_copies(rows, rng)
+    searches = [_KernelSearch(kernel, rows, settings) for kernel in kernels]
     points = [_START] * len(kernels)
     # A function's rows may be mere numbers of rows, which say nothing of what lies near.
     stages = [(_SMALL, False, (0.5, 1.0)), (_LARGE, not callable(kernels[0].name), (0.25, 0.5))]
@@ -61,43 +67,47 @@ def choose(
         errors = [search.on(patches) for search in searches]
         limit = _HOPELESS * min(map(operator.call, errors, points, strict=True)) if done else np.inf
         points = [
-            _descend(error, point, steps, gain, wanted) if error(point) <= limit else point
+            _descend(error, point, steps, gain, settings) if error(point) <= limit else point
             for error, point in zip(errors, points, strict=True)
         ]
     best = int(np.argmin(list(map(operator.call, errors, points, strict=True))))
     point = points[best]
-    if wanted.alpha is None and len(stages) > 1:
+    if settings.alpha is None and len(stages) > 1:
         is_wide = rows.x.shape[1] > len(patches[0])
-        point = _strengthened(errors[best], point, steps[1], max(gain, _WIDE_DOUBT * is_wide))
+        point = _strengthened(errors[best], point, steps[1], max(gain, _WIDE_TOLERANCE * is_wide))
     progress("Choosing the kernel", len(stages), len(stages))
-    return searches[best].settings(point)
+    return searches[best].at(point)
 
 
 @dataclass(frozen=True)
-class _Search:
+class _KernelSearch:
     kernel: Kernel
     rows: Block
-    wanted: Wanted
+    settings: KernelSettings
 
-    def settings(self, point: _Point) -> tuple[Kernel, float]:
+    def at(self, point: _Point) -> tuple[Kernel, float]:
         kernel = replace(self.kernel, gamma=self.kernel.gamma * 10 ** point[0])
-        if self.wanted.alpha is not None:
-            return kernel, self.wanted.alpha
+        if self.settings.alpha is not None:
+            return kernel, self.settings.alpha
         weight = 1.0 if self.rows.w is None else float(self.rows.w.mean())
         return kernel, weight * kernel.height(self.rows.x) * 10 ** point[1]
 
     def on(self, blocks: list[Block]) -> Callable[[_Point], float]:
-        patches = [Patch(block, self.kernel, self.wanted.fit_intercept) for block in blocks]
+        patches = [Patch(block, self.kernel, self.settings.fit_intercept) for block in blocks]
         return functools.cache(
-            lambda point: error_on(patches, *self.settings(point), self.wanted.has_classes)
+            lambda point: error_on(patches, *self.at(point), self.settings.has_classes)
         )
 
 
 def _descend(
-    error: Callable[[_Point], float], point: _Point, steps: _Point, gain: float, wanted: Wanted
+    error: Callable[[_Point], float],
+    point: _Point,
+    steps: _Point,
+    gain: float,
+    settings: KernelSettings,
 ) -> _Point:
     """Walk on a grid while that helps. Wider kernels need less ridge, hence the diagonal."""
-    across, up = steps[0] * wanted.chooses_gamma, steps[1] * (wanted.alpha is None)
+    across, up = steps[0] * settings.chooses_gamma, steps[1] * (settings.alpha is None)
     moves = [(across, 0.0), (0.0, -up), (-across, -up), (0.0, up), (-across, 0.0), (across, up)]
     while error(point) == np.inf and up and point[1] < _HIGH[1]:
         point = (point[0], point[1] + up)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """What a network reads: rows of [inputs, 1, fixed features]."""
 
 from dataclasses import dataclass, replace
@@ -9,6 +8,7 @@ from scipy import sparse
 
 from elmwood._arrays.backend import HOST, Array, empty_columns, is_sparse
 from elmwood._basis.layer import Layer
+from elmwood._basis.soundness import check_part
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.network.scales import Scales
 from elmwood._records import record
@@ -48,6 +48,16 @@ class NetworkInputs:
         if self.fixed is not None:
             self.fixed.write(x, extended[:, n_inputs + 1 :])
         return extended
+
+    def trace(self, x: Array) -> tuple[Array, Array | None]:
+        """What the hidden layers read of traced rows, and the fixed features."""
+        x = x if self.warp is None else self.warp(x)
+        fixed = None if self.fixed is None else self.fixed(x)
+        return x if self.scales is None else self.scales(x), fixed
+
+    def check_shapes(self, width: int) -> None:
+        check_part(self.warp, width)
+        check_part(self.fixed, width if self.warp is None else self.warp.size)
 
     def rows(self, plain: Rows) -> tuple[Rows, float]:
         """Rows of these features whose weights have a mean of 1, and the mean that they had."""

@@ -80,6 +80,14 @@ class Network:
         scratch = empty_columns(x.shape[0], self.scratch_rows, self.direct).T
         return namespace(scratch).asarray(self.forward(x, scratch)[1].T, copy=True)
 
+    def trace(self, z: Array, fixed: Array | None) -> Array:
+        """The same scores for traced inputs, which cannot be written into scratch."""
+        for depth, layer in enumerate(self.layers):
+            if depth:
+                ACTIVATIONS[self.activation].apply(z)
+            z = z @ layer[:, :-1].T + layer[:, -1]
+        return z if fixed is None else z + fixed @ self.direct.T
+
 
 def random_network(
     x: Array, sizes: Sequence[int], n_outputs: int, activation: str, rng: np.random.Generator

@@ -11,6 +11,7 @@ from elmwood._data.encoding.targets import MARGIN, range_of
 from elmwood._methods.network.features import NetworkInputs
 from elmwood._methods.network.layers import Network
 from elmwood._records import record
+from elmwood._tracing.traced import is_traced
 
 
 @record("output_bounds")
@@ -28,18 +29,14 @@ class OutputBounds:
         """Far out, the margin is the targets' range for each range that a row lies outside."""
         xp, (least, most) = namespace(scores), self.targets
         margin = MARGIN * (most - least)
-        if not xp.any((scores < least - margin) | (scores > most + margin)):
+        if not is_traced(x) and not xp.any((scores < least - margin) | (scores > most + margin)):
             return scores
-        x, (low, high) = dense(x[:, : self.features.shape[1]]), self.features
-        beyond = xp.clip(xp.maximum(low - x, x - high), 0.0, None) @ self.rates
-        margin = xp.maximum(margin, beyond[:, None] * (most - least))
-        return xp.minimum(xp.maximum(scores, least - margin), most + margin)
-
-    @property
-    def rates(self) -> Array:
         low, high = self.features
-        rates: Array = (high > low) / (high - low + 1e-30)
-        return rates
+        if len(low):
+            x, rates = dense(x), (high > low) / (high - low + 1e-30)
+            beyond = xp.clip(xp.maximum(low - x, x - high), 0.0, None) @ rates[:, None]
+            margin = xp.maximum(margin, beyond * (most - least))
+        return xp.minimum(xp.maximum(scores, least - margin), most + margin)
 
 
 @record("network_machine")
@@ -53,7 +50,10 @@ class NetworkMachine:
     bounds: OutputBounds | None = None
 
     def __call__(self, x: Array) -> Array:
-        scores = self.network.scores(self.inputs(x))
+        if is_traced(x):
+            scores = self.network.trace(*self.inputs.trace(x))
+        else:
+            scores = self.network.scores(self.inputs(x))
         if self.offset:
             scores += self.offset
         return scores if self.bounds is None else self.bounds(x, scores)

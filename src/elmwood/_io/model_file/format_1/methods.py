@@ -46,9 +46,25 @@ def _graph(fitted: Fields) -> None:
     fitted["machine_"] = fitted.pop("blend_")
 
 
+def _clustering(fitted: Fields) -> None:
+    _graph(fitted)
+    fitted["directions_"] = fitted.pop("partition_").fields["centres"]
+
+
 def _autoencoder(fitted: Fields) -> None:
     parts = {name: fitted.pop(f"{name}_") for name in ("codes", "decoder", "restorer")}
     fitted["machine_"] = Part("autoencoder", parts)
+
+
+def _complex(fitted: Fields) -> None:
+    inputs = {"imaginary": fitted.pop("imaginary_"), "clip": None, "logs": None}
+    parts = {
+        "inputs": Part("complex_inputs", inputs),
+        "machine": fitted["machine_"],
+        "reach": fitted.pop("reach_"),
+        "is_real": fitted["targets_"].fields["centre"].dtype.kind != "c",
+    }
+    fitted["machine_"] = Part("complex_machine", parts)
 
 
 def _of_fitted(step: Callable[[Fields], None]) -> Callable[[Fields], None]:
@@ -69,8 +85,9 @@ STEPS: dict[str, Callable[[Fields], Any]] = {
     "parts": _renamed("non_negative_codes"),
 }
 ESTIMATORS: dict[str, Callable[[Fields], None]] = {
+    "ComplexELMRegressor": _of_fitted(_complex),
     "ELMAutoencoder": _of_fitted(_autoencoder),
-    "ELMClustering": _of_fitted(_graph),
+    "ELMClustering": _of_fitted(_clustering),
     "NetworkClassifier": _of_fitted(_network_classifier),
     "NetworkRegressor": _of_fitted(_network_regressor),
     "NeuroFuzzyClassifier": _of_fitted(_fuzzy),
