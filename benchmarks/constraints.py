@@ -1,5 +1,6 @@
 """Constraints and intervals: soundness, time, accuracy beside boosting, and coverage."""
 
+import contextlib
 import itertools
 import time
 
@@ -10,7 +11,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from benchmarks.data import load, names
 from benchmarks.harness import measure, print_header, print_row, run_parts
 from elmwood import ELMClassifier, ELMRegressor
-from elmwood._estimators.constrained import ConstrainedELM
 from elmwood.constraints import Bounded, Concave, Convex, Monotonic, Slope
 
 DIRECTIONS = {
@@ -187,7 +187,10 @@ def interval_cost(options):
     """`fit` beside a fit that measures neither its errors nor the range of its rows."""
 
     class Bare(ELMRegressor):
-        _learn = ConstrainedELM._learn
+        _noting_span = staticmethod(contextlib.nullcontext)
+
+        def _stream_after(self, *_):
+            pass
 
         def _learn_calibration(self, *_, **__):
             pass

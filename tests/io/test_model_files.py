@@ -65,7 +65,7 @@ def test_a_loaded_classifier_is_the_same(path, x, n_nodes, resumable):
     np.testing.assert_array_equal(loaded.predict_proba(x), model.predict_proba(x))
     np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
     assert (loaded.get_params(), loaded.describe()) == (model.get_params(), model.describe())
-    assert hasattr(loaded, "sums_") == resumable
+    assert (loaded.stream_ is not None) == resumable
 
 
 def test_by_default_the_training_rows_stay_out_of_the_file(path):

@@ -92,7 +92,7 @@ def test_a_first_batch_of_one_row_leads_to_a_good_model():
     model = streamed(ELMClassifier(random_state=0), x[train], y[train], 1)
     assert model.score(x[test], y[test]) > 0.965
     assert log_loss(y[test], model.predict_proba(x[test])) < 0.15
-    assert model.opening_ is None
+    assert model.stream_.warmup is None
     assert_same(model, batch_like(model, x[train], y[train]), x)
 
 

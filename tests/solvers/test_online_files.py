@@ -13,7 +13,6 @@ import elmwood
 from benchmarks.online import late_problem
 from elmwood import ELMClassifier, ELMRegressor
 from elmwood._cli.saved import inspect
-from tests.io.test_format_1 import structure
 from tests.solvers.test_online import assert_same, streamed
 
 pytestmark = pytest.mark.filterwarnings("ignore:Share .* only as you would")
@@ -37,7 +36,8 @@ def test_it_goes_on_exactly(path, kind, y, forgetting):
     model = kind(40, alpha=0.1, forgetting=forgetting, random_state=0)
     streamed(streamed(model, X[:1200], y[:1200], 300), X[1200:1203], y[1200:1203], 1)
     twin = reloaded(model, path)
-    assert not [name for name in ("kept_rows", "seen", "tracker") if f'"{name}"' in structure(path)]
+    kept = twin.stream_.statistics
+    assert kept.calibration_rows is kept.row_keys is kept.tracker is twin.stream_.buffer is None
     for each in (model, twin):
         each.partial_fit(X[1203:1204], y[1203:1204])
     assert_same(*(streamed(each, X[1204:], y[1204:], 200) for each in (model, twin)))
@@ -86,7 +86,7 @@ def test_a_young_file_holds_histograms_and_knows_a_level_that_comes_again(path):
     x["town"] = [f"town {i % 12}" for i in range(400)]
     model = reloaded(ELMRegressor(random_state=0).partial_fit(x[:10], Y[:10]), path)
     assert b"@x.org" not in path.read_bytes()
-    sketch = model.opening_.sketch
+    sketch = model.stream_.warmup.sketch
     assert not np.isin(np.append(X, Y), np.append(sketch.cells.values, sketch.y)).any()
     assert (np.diff(sketch.cells.values, axis=0) >= 0).all()
     model = reloaded(model.partial_fit(x[10:20], Y[10:20]), path, resumable=True)

@@ -56,7 +56,7 @@ def test_a_trend_adds_nodes_in_proportion_to_those_asked_for(forgetting):
     x, y = times[:, None], times / 1000 + np.sin(times / 100)
     model = streamed(ELMRegressor(20, forgetting=forgetting, random_state=0), x, y, 400)
     assert 20 < model.n_nodes_ <= 40 + 2 * (len(model.layer_.groups) - 1) <= 48
-    assert model.window_.n_rows <= 1400
+    assert model.stream_.buffer.n_rows <= 1400
 
 
 def test_a_date_does_not_spoil_a_stream_that_forgets():

@@ -18,7 +18,8 @@ _TINY = 1e-30
 
 def spurious_share(mixture: Mixture, values: Array) -> Array:
     """From the stand-ins' predictions for a row that has no value at all."""
-    return 1 - 1 / np.maximum(mixture.variance(values) / _MOST_BY_CHANCE, 1)
+    share: Array = 1 - 1 / np.maximum(mixture.variance(values) / _MOST_BY_CHANCE, 1)
+    return share
 
 
 def james_stein_factor(mean: Array, noise: Array) -> Array:

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="arg-type, no-any-return"
+# mypy: disable-error-code="arg-type"
 """Conformal intervals: a model of the noise's size, and the errors of unseen rows against it."""
 
 import math
@@ -90,7 +90,9 @@ class Intervals:
 
         def covered(ends: Array) -> Array:
             each = zip(shares, ratios, abs(ends / sizes).T, strict=True)
-            return np.sign(ends) * np.array([s[r.searchsorted(e, "right")] for s, r, e in each]).T
+            return np.asarray(
+                np.sign(ends) * np.array([s[r.searchsorted(e, "right")] for s, r, e in each]).T
+            )
 
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
@@ -157,7 +159,7 @@ def _telling(x: Array, logs: Array) -> Array:
     if len(logs) >= _ROWS_A_FEATURE * x.shape[1]:
         return best
     by_chance = 2 * math.log(x.shape[1]) * (logs**2 @ dense(x[:, best]) ** 2)
-    return best[pulls[best] ** 2 > by_chance]
+    return np.asarray(best[pulls[best] ** 2 > by_chance])
 
 
 def _signals(x: Array, scores: Array, features: Array) -> Array:
@@ -168,4 +170,4 @@ def _ramps(signals: Array, knots: Array) -> Array:
     """Each rises from 0 to 1 between two knots: (ramps, rows)."""
     widths = np.diff(knots, axis=0)[..., None]
     ramps = (signals - knots[:-1, :, None]) / np.where(widths > 1e-12, widths, np.inf)
-    return np.clip(ramps, 0, 1, out=ramps).reshape(-1, signals.shape[1])
+    return np.asarray(np.clip(ramps, 0, 1, out=ramps).reshape(-1, signals.shape[1]))

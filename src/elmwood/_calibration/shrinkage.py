@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """How much of a regressor's departure from the mean its held-out predictions bear out."""
 
 import numpy as np
@@ -31,7 +30,7 @@ def shrinkage(held_out: Block, standard_errors: float = 0.0) -> Array:
     energy = np.maximum(shares @ predicted**2, 1e-300)
     slopes = shares @ (predicted * targets) / energy
     errors = np.sqrt(shares**2 @ (predicted * (targets - slopes * predicted)) ** 2) / energy
-    return np.clip(slopes + standard_errors * errors, 0, 1)
+    return np.asarray(np.clip(slopes + standard_errors * errors, 0, 1))
 
 
 def shrunk(beta: Array, intercept: Array, held_out: Block) -> tuple[Array, Array]:

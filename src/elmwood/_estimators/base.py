@@ -1,8 +1,7 @@
-# mypy: disable-error-code="arg-type"
 """What every estimator shares: checked parameters, all-or-nothing fits, and encoded rows."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,10 +17,11 @@ from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.boxes import Box, SpanWatch, span_of
 from elmwood._data.encoding.categories import Category
 from elmwood._data.encoding.encoder import Encoder
+from elmwood._data.encoding.messages import visible
 from elmwood._data.encoding.queries import Pooled, Queries, Tally
+from elmwood._data.encoding.reading import carried_by
+from elmwood._data.encoding.rows import encoded_rows
 from elmwood._data.encoding.table import Table
-from elmwood._data.readers.account import visible
-from elmwood._data.readers.reading import carried_by
 from elmwood._data.sources.rows import PartedRows
 from elmwood._data.sources.source import Source
 from elmwood._data.sources.survey import Survey, survey
@@ -155,24 +155,22 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit.")
 
     @contextmanager
-    def _fitting(
-        self, X: Any = None, *, afresh: bool = True, used: Iterable[str] | None = None
-    ) -> Iterator[None]:
-        """Check the parameters, or those `used`, and put the model back if the body fails.
+    def _fitting(self, X: Any = None, *, afresh: bool = True) -> Iterator[None]:
+        """`_changing`, with checked parameters and, if `afresh`, from no model at all."""
+        self._check_parameters()
+        with self._changing(X, afresh=afresh):
+            yield
 
-        A new model keeps how X was read from its file, if it was.
-        """
-        self._check_parameters(used)
-        if self.device != "cpu":
-            Backend(str(self.device)).require()
-        before, is_new = dict(vars(self)), afresh or not self.__sklearn_is_fitted__()
+    @contextmanager
+    def _changing(self, X: Any = None, *, afresh: bool = False) -> Iterator[None]:
+        """Put the model back if the body fails. A new one keeps how X was read from its file."""
+        before, is_new = vars(self).copy(), afresh or not self.__sklearn_is_fitted__()
         try:
             # The command line's scores are of the model as it was.
             self.__dict__.pop("findings_", None)
             if afresh:
-                for name in before:
-                    if name.endswith("_") and not name.endswith("__"):
-                        delattr(self, name)
+                for name in filter(is_fitted_attribute, before):
+                    delattr(self, name)
             yield
             if is_new and (reading := getattr(self, "reading_", None) or carried_by(X)):
                 from elmwood._data.readers.fitted import adopt
@@ -182,17 +180,22 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _check_parameters(self, names: Iterable[str] | None = None) -> None:
-        given = vars(self)
-        for name in given if names is None else names:
-            if name in given and (allowed := self._allowed.get(name) or COMMON.get(name)):
-                allowed.check(name, given[name])
+    def _saved(self, *, resumable: bool) -> dict[str, Any]:
+        """The attributes for a model file."""
+        names = filter(is_fitted_attribute, vars(self))
+        return {
+            name: vars(self)[name] for name in names if resumable or name not in self._resumable
+        }
+
+    def _check_parameters(self) -> None:
+        for name, value in vars(self).items():
+            if allowed := self._allowed.get(name) or COMMON.get(name):
+                allowed.check(name, value)
+        if self.device != "cpu":
+            Backend(str(self.device)).require()
 
     def _rng(self) -> np.random.Generator:
-        seed = self.random_state
-        if isinstance(seed, np.random.RandomState):
-            seed = seed.randint(2**31)
-        return np.random.default_rng(seed)
+        return np.random.default_rng(self.random_state)
 
     def _backend(self, auto: str = "float64") -> Backend:
         """The device and precision asked for, with `auto` standing in for "auto"."""
@@ -207,16 +210,8 @@ class Estimator(BaseEstimator):
         n_outputs: int = 0,
         weights: Array | None = None,
     ) -> Rows:
-        def source(index: Index, dtype: str) -> Block:
-            return Block(
-                encoder.encode(table, index, dtype),
-                None if targets is None else targets(index, dtype),
-                None if weights is None else weights[index],
-            )
-
-        shape, progress = (table.n_rows, encoder.width, n_outputs), progress_for(self.verbose)
-        is_sparse = table.is_sparse and encoder.numbers.stays_sparse
-        return Rows(source, *shape, self._backend(), progress, None, is_sparse)
+        settings = {"backend": self._backend(), "verbose": self.verbose}
+        return encoded_rows(table, encoder, targets, n_outputs, weights, **settings)
 
     def _on_host(self, table: Table) -> Rows:
         return replace(self._rows(table, self.encoder_), backend=HOST)
@@ -361,6 +356,10 @@ class Estimator(BaseEstimator):
 
         # Activations cost about as much as thirty multiplications.
         return rows.stacked(on_block, work_per_row=width * (rows.n_inputs + 30), width=width)
+
+
+def is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")
 
 
 def _rows_of(x: Array, index: Index, dtype: str) -> Array:

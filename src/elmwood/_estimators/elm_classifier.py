@@ -3,11 +3,11 @@
 from typing import Any
 
 from elmwood._arrays.backend import Array
-from elmwood._estimators.constrained import ConstrainedELM
+from elmwood._estimators.elm import ELM
 from elmwood._estimators.scored import ScoredClassifier
 
 
-class ELMClassifier(ConstrainedELM, ScoredClassifier):
+class ELMClassifier(ELM, ScoredClassifier):
     """An extreme learning machine for classes, or for several 0/1 labels a row.
 
     The readout is fitted to 0/1 targets. The parameters are those of `ELMRegressor`, and:

@@ -1,15 +1,19 @@
-# mypy: disable-error-code="no-any-return"
 """The ELM for numeric outputs."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
-from elmwood._arrays.backend import Array
-from elmwood._estimators.intervals import ELMWithIntervals
+import numpy as np
+
+from elmwood._arrays.backend import HOST, Array
+from elmwood._data.encoding.boxes import Space
+from elmwood._estimators.elm import CONSTRAINTS, ELM
 from elmwood._estimators.parameters import AUTO
-from elmwood._solvers.proofs.certificate import Certificate
+from elmwood._estimators.supervised import Regressor
+from elmwood._solvers.proofs.certificate import Certificate, verify
 
 
-class ELMRegressor(ELMWithIntervals):
+class ELMRegressor(ELM, Regressor):
     """An extreme learning machine for one or many numeric outputs.
 
     For untrained nodes h, with the errors r = h(x) β + intercept - y in the units of y, it
@@ -120,18 +124,52 @@ class ELMRegressor(ELMWithIntervals):
     def beta_(self) -> Array:
         """The output weights in the units of y: (nodes,) for a flat y, or (nodes, outputs)."""
         self._require_fitted()
-        beta = self.machine_.beta * self.targets_.scale
-        return beta[:, 0] if self.targets_.is_flat else beta
+        beta: Array = self.machine_.beta * self.targets_.scale
+        return self._flat(beta)
 
     @property
     def intercept_(self) -> Array:
         self._require_fitted()
-        intercept = self.machine_.intercept * self.targets_.scale + self.targets_.centre
+        intercept: Array = self.machine_.intercept * self.targets_.scale + self.targets_.centre
         return intercept[0] if self.targets_.is_flat else intercept
+
+    def predict(self, X: Any) -> Array:
+        """Each row's outputs in the units of y, within any bounds."""
+        if not (self.certificate_ and self.certificate_.limits):
+            return super().predict(X)
+        return self._flat(self._on_rows(X, self._predictions))
+
+    def calibrate_intervals(self, X: Any, y: Any) -> Self:
+        """Set the intervals' widths by rows that `fit` never saw. Predictions do not change."""
+        super().calibrate_intervals(X, y)
+        self.stream_ = self.stream_ and replace(self.stream_, pending=())
+        return self
 
     def verify(self, constraints: Any) -> Certificate:
         """Try to prove constraints of the model as it is. What fails is false in the result."""
-        return self._verify(constraints)
+        space, machine = Space(self._encoder(), self._span()), HOST.put(self.machine_)
+        CONSTRAINTS.check("constraints", constraints)
+        is_clipped = self.targets_.bounds is not None or bool(
+            self.certificate_ and self.certificate_.is_clipped
+        )
+        return verify(
+            machine,
+            constraints or (),
+            space,
+            self.targets_,
+            dtype=self.dtype_,
+            is_clipped=is_clipped,
+        )
+
+    def _predictions(self, x: Array, scores: Array) -> Array:
+        values = self.targets_.values(scores)
+        return values if self.certificate_ is None else self.certificate_.clip(x, values)
+
+    def _spurious_share(self) -> Array:
+        """Shrinking could break a constraint."""
+        if self.certificate_ is not None:
+            return np.zeros((1, self.targets_.n_outputs))
+        return super()._spurious_share()
 
     def _is_bounded(self) -> bool:
         """Nodes or constraints that the user chose say for themselves how the model extends."""

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """What estimators that learn from y share: coded targets, `predict` and `score`."""
 
 import numbers
@@ -42,6 +41,9 @@ class Supervised(Estimator):
     targets_: Any
     machine_: Any
     """From encoded rows to raw scores."""
+    calibration_: Any = None
+    """From a classifier's scores to its probabilities."""
+    intervals_: Intervals | None = None
 
     def predict(self, X: Any) -> Array:
         """Each row's most probable class, its 0/1 labels, or its outputs in the units of y."""
@@ -63,6 +65,16 @@ class Supervised(Estimator):
         raise NotImplementedError
 
     def _has_flat_output(self) -> bool:
+        raise NotImplementedError
+
+    def _is_bounded(self) -> bool:
+        """Whether predictions are clipped near the targets' range, as a last guard."""
+        return False
+
+    def _learn_calibration(
+        self, held_out: Callable[[int], Block], n_rows: int, *, are_logits: bool = False
+    ) -> None:
+        """`held_out(most)` gives rows with the scores that they get when left out of the fit."""
         raise NotImplementedError
 
     def _width(self) -> int:
@@ -130,15 +142,16 @@ class Supervised(Estimator):
         if counted is not None and self._kind == "values":
             coding = self._coding(y[counted], targets)[0]
 
-        def encoded(index: Index, dtype: str = "float64") -> Array:
-            return coding.encode(y[index], dtype)
+        def encode(index: Index, dtype: str = "float64") -> Array:
+            encoded: Array = coding.encode(y[index], dtype)
+            return encoded
 
         if encoder is None:
-            encoder = learn_encoder(table, scaling, encoded if target_means else None, counted)
+            encoder = learn_encoder(table, scaling, encode if target_means else None, counted)
         else:
-            encoder = for_training_again(encoder, table, encoded, counted)
+            encoder = for_training_again(encoder, table, encode, counted)
         self.encoder_, self.targets_ = encoder.for_prediction(), coding
-        return self._rows(table, encoder, encoded, coding.n_outputs, weights).subset(counted)
+        return self._rows(table, encoder, encode, coding.n_outputs, weights).subset(counted)
 
     def _score(self, X: Any, y: Any, sample_weight: Any, in_memory: Callable[..., float]) -> float:
         if (source := source_of(X)) is None:
@@ -218,7 +231,6 @@ class Regressor(RegressorMixin, Supervised):
     _kind = "values"
 
     targets_: Values
-    intervals_: Intervals | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -353,10 +365,6 @@ class Regressor(RegressorMixin, Supervised):
             require_outputs(coding.n_outputs, known)
             return known.widened(y), y
         return coding.bounded(y) if self._is_bounded() else coding, y
-
-    def _is_bounded(self) -> bool:
-        """Whether predictions are clipped near the targets' range, as a last guard."""
-        return False
 
     def _details(self) -> list[str]:
         lines = [f"Outputs: {self.targets_.n_outputs:,}"]

@@ -20,6 +20,7 @@ import elmwood
 from elmwood._arrays.backend import Backend, is_tensor, to_host
 from elmwood._data.sources.source import Pass
 from elmwood._io.model_file.atomic import replacing
+from elmwood._io.model_file.parts import Part
 from elmwood._io.model_file.tree import Builder, Flattener
 from elmwood._records import NAMES
 
@@ -115,4 +116,5 @@ class _Builder(Builder):
                 return self.kind(*self(body))
             case {"scalar": body}:
                 return self(body)[0]
-        return super().__call__(tree)
+        value = super().__call__(tree)
+        return self.built(value) if isinstance(value, Part) else value

@@ -14,7 +14,7 @@ import safetensors
 import safetensors.numpy
 
 import elmwood
-import elmwood._data.readers.reading
+import elmwood._data.encoding.reading
 import elmwood._inspect.report.findings
 from elmwood._arrays.memory import require_memory
 from elmwood._estimators.base import Estimator

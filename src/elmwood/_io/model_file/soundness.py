@@ -1,6 +1,5 @@
 """Whether a model from a file works. A checksum shows only that no accident befell the file."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -28,13 +27,6 @@ def check_model(model: Any, *, may_run: bool) -> None:
         if may_run and encoder.n_columns <= _MOST_TRIED_COLUMNS:
             _try_out(model)
     require_sound(getattr(model, "undo_", None) is None, "the latest batch")
-    if window := getattr(model, "window_", None):
-        require_sound(
-            window.base.keys() <= model._state("window_").keys() | {"kept_rows_"}, "a window"
-        )
-        base = copy.copy(model)
-        base._restore(window.base)
-        check_model(base, may_run=False)
 
 
 def _try_out(model: Any) -> None:

@@ -11,11 +11,10 @@ from scipy import sparse
 
 import elmwood
 from elmwood._arrays.backend import HOST, Array, Resident
-from elmwood._estimators.base import Estimator
+from elmwood._estimators.base import Estimator, is_fitted_attribute
 from elmwood._io.model_file.fields import check_fields
 from elmwood._io.model_file.parts import Part
 from elmwood._io.model_file.soundness import check_model
-from elmwood._io.model_file.streams import with_rows, without_rows
 from elmwood._records import NAMES, RECORDS
 
 # These say how a fit ran, and are no part of the model.
@@ -91,13 +90,7 @@ class Flattener:
             raise TypeError(f"{name} is not one of elmwood's estimators, so it cannot be saved.")
         given = model.get_params(deep=False).items()
         parameters = {key: self(value) for key, value in given if key not in _NOT_SAVED}
-        fitted = {
-            key: value
-            for key, value in vars(model).items()
-            if _is_fitted_attribute(key) and (self.resumable or key not in model._resumable)
-        }
-        if "tracker_" in vars(model):
-            fitted |= with_rows(model) if self.resumable else without_rows(model)
+        fitted = model._saved(resumable=self.resumable)
         return [name, parameters, {key: self(value) for key, value in fitted.items()}]
 
 
@@ -192,7 +185,7 @@ class Builder:
 
     def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
         kind = getattr(elmwood, name)
-        if not issubclass(kind, Estimator) or not all(map(_is_fitted_attribute, fitted)):
+        if not issubclass(kind, Estimator) or not all(map(is_fitted_attribute, fitted)):
             raise TypeError(name)
         if not parameters.keys().isdisjoint(_NOT_SAVED):
             raise TypeError(name)
@@ -210,7 +203,3 @@ def _record_named(name: str) -> Any:
         for public in filter(lambda each: each[0].isupper(), elmwood.__all__):
             getattr(elmwood, public)
     return RECORDS[name]
-
-
-def _is_fitted_attribute(name: str) -> bool:
-    return name.endswith("_") and not name.endswith("__")

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Moving a readout that is not the ridge solution of its sums, by what new rows are worth.
 
 The earlier rows stand in as a quadratic about the present readout, whose curvature is that of
@@ -16,6 +15,7 @@ from elmwood._arrays.backend import Array
 from elmwood._basis.layer import Machine
 from elmwood._data.blocks.rows import Block
 from elmwood._records import record
+from elmwood._solvers.conjugate import ConjugateDirections
 
 type Solver = Callable[[Array], Array]
 """The intercept and β that the sums give for a right side in [1, h]."""
@@ -48,7 +48,7 @@ class Correction:
     misfit: float = 0.0
     is_late: Array | None = None
 
-    def heeding(self, errors: Array, weights: Array, before: float) -> Correction:
+    def allowing_for(self, errors: Array, weights: Array, before: float) -> Correction:
         """A ridge for exact rows would let one with an error swing the weights wildly.
 
         The earlier rows weigh `before`. Raising the ridge costs them no precision, since it
@@ -111,7 +111,7 @@ def curvature_of(probabilities: Array) -> float:
 
 
 def _scores(machine: Machine, block: Block) -> Array:
-    return block.x[:, 1:] @ machine.beta + machine.intercept
+    return np.asarray(block.x[:, 1:] @ machine.beta + machine.intercept)
 
 
 def _weighted(block: Block, residuals: Array) -> Array:
@@ -130,7 +130,9 @@ def _working_residual(
     errors, weight = scored.t - probabilities, float(scored.w[0])
     whole = errors * (weight / mean / max(1 - weight * leverage, 1e-9))
     left = scored.t - link(scored.x + _LENGTHS[:, None] * (leverage * whole))
-    return whole * np.interp(0, (left - _LENGTHS[:, None] * errors) @ errors[0], _LENGTHS)
+    return np.asarray(
+        whole * np.interp(0, (left - _LENGTHS[:, None] * errors) @ errors[0], _LENGTHS)
+    )
 
 
 def _working_residuals(
@@ -144,26 +146,25 @@ def _working_residuals(
 
     def descent(residuals: Array, change: Array) -> Array:
         # The sums give these rows the mean curvature too, which `change` takes back.
-        return weights * ((scored.t - link(scored.x + change)) / mean + change) - residuals
+        return np.asarray(
+            weights * ((scored.t - link(scored.x + change)) / mean + change) - residuals
+        )
 
     def slope(length: float) -> float:
         return float(np.vdot(descent(found + length * direction, change + length * along), along))
 
-    found, change, direction, along, earlier = np.zeros((5, *scored.t.shape))
-    first = last = 0.0
-    # Conjugate gradients, preconditioned by the sums.
+    found, change, direction = np.zeros((3, *scored.t.shape))
+    directions, first = ConjugateDirections(), 0.0
+    # The sums are the preconditioner.
     for _ in range(_MOST_STEPS):
         downhill = descent(found, change)
-        answer = response(downhill)
-        gain = float(np.vdot(downhill, answer))
-        if not gain > _TOLERANCE * (first := first or gain):
+        along = directions.next(downhill, response(downhill))
+        if not directions.gain > _TOLERANCE * (first := first or directions.gain):
             break
-        mix = max(gain - np.vdot(earlier, answer), 0) / last if last else 0.0
-        direction, along = downhill + mix * direction, answer + mix * along
+        direction = downhill + directions.momentum * direction
         far = next((far for far in 4.0 ** np.arange(16) if slope(far) < 0), None)
         if far is None or not slope(0) > 0:
             break
         length = scipy.optimize.brentq(slope, 0, far, rtol=1e-2)
         found, change = found + length * direction, change + length * along
-        earlier, last = downhill, gain
-    return found
+    return np.asarray(found)

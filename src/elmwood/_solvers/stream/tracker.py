@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type, assignment, index, no-any-return, operator, return-value"
 """The exact ridge solution after every row, without solving afresh.
 
 The sums are decomposed now and then. Rows that have come since enter by Woodbury's identity, in
@@ -12,18 +11,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import cholesky, solve_cholesky, squared_norms
+from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._data.blocks.rows import Block
-from elmwood._data.blocks.sums import Moments
 from elmwood._data.blocks.updates import Sums, as_moments, faded, merged, sums_like
 from elmwood._records import record
-from elmwood._solvers.ridge.alpha import best_alpha, generalised_error
-from elmwood._solvers.ridge.primal import rank_cutoff
-from elmwood._solvers.ridge.rounding import smallest_shift
+from elmwood._solvers.ridge.alpha import best_alpha
+from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.solution import Ridge
 
 # Woodbury's identity loses this factor of precision when a new row outweighs the old by it.
@@ -48,29 +44,14 @@ class Spectrum:
 
     @staticmethod
     def of(sums: Sums, size: int, ridge: Ridge) -> Spectrum:
-        if isinstance(sums, Moments):
-            whole = sums.gram if ridge.fit_intercept else sums.about_origin()
-            squares, vectors = scipy.linalg.eigh(
-                whole[:size, :size], driver="evd", check_finite=False
-            )
-            right, total = vectors.T @ whole[:size, size:], whole.diagonal()[size:].sum()
-            floor = smallest_shift(whole[:size, :size], sums.rounding)
-        else:
-            root = sums.root if ridge.fit_intercept else sums.about_origin()
-            root = np.pad(root, ((0, max(size - len(root), 0)), (0, 0)))
-            left, values, across = np.linalg.svd(root[:, :size], full_matrices=False)
-            squares, vectors, total = values**2, across.T, np.square(root[:, size:]).sum()
-            right, floor = values[:, None] * (left.T @ root[:, size:]), 0.0
-        largest = (squares.max() + sums.weight * np.square(sums.mean[:size]).sum()) ** 0.5
-        floor = max(floor, rank_cutoff(largest, sums.count, size, "float64") ** 2)
-        squares, alpha = np.maximum(squares, 0), ridge.alpha
+        path, alpha = RidgePath.of_sums(sums, size, fit_intercept=ridge.fit_intercept), ridge.alpha
         if alpha is None:
             caution = ridge.caution * sums.weight / sums.count
-            alpha = _best_alpha(squares, right, total, ridge.free_rows(sums.count), floor, caution)
-        squares[squares + 10 * alpha <= floor] = np.inf
+            alpha = _best_alpha(path, ridge.free_rows(sums.count), caution)
+        squares = np.where(path.squares + 10 * alpha <= path.floor, np.inf, path.squares)
         squares = np.concatenate([[sums.weight if ridge.fit_intercept else np.inf], squares])
-        right = np.vstack([np.zeros(right.shape[1]), right])
-        return Spectrum(sums, sums.mean * ridge.fit_intercept, vectors, squares, right, alpha)
+        right = np.vstack([np.zeros(path.right.shape[1]), path.right])
+        return Spectrum(sums, sums.mean * ridge.fit_intercept, path.vectors, squares, right, alpha)
 
     @cached_property
     def is_singular(self) -> bool:
@@ -189,7 +170,7 @@ class Tracker:
         gain = taken / (row[0] * (along + (along**2 + 4) ** 0.5) / 2)
         gain[1:] = vectors @ gain[1:]
         gain[0] -= self.spectrum.centre[: len(vectors)] @ gain[1:]
-        return gain[:, None] * right[0]
+        return np.asarray(gain[:, None] * right[0])
 
     def room(self, ridge: Ridge, fading: float) -> float:
         """How many rows may wait: the number that balances their cost with a decomposition's."""
@@ -228,8 +209,12 @@ class Tracker:
 def _appended(rows: Array, more: Array) -> Array:
     """Both, without copying `rows` if they begin a store whose next row is free, as NaN marks."""
     store, start, stop = rows.base, len(rows), len(rows) + len(more)
-    has_room = type(store) is np.ndarray and store.shape[1:] == more.shape[1:] and stop < len(store)
-    if not (has_room and math.isnan(store[start, 0])):
+    if not (
+        type(store) is np.ndarray
+        and store.shape[1:] == more.shape[1:]
+        and stop < len(store)
+        and math.isnan(store[start, 0])
+    ):
         store = np.empty((2 * stop + 16, more.shape[1]))
         store[:start] = rows
     store[start:stop], store[stop, 0] = more, np.nan
@@ -251,16 +236,13 @@ def solver_of(sums: Sums, size: int, ridge: Ridge) -> Callable[[Array], Array]:
     return solve
 
 
-def _best_alpha(
-    squares: Array, right: Array, total: float, count: float, floor: float, caution: float
-) -> float:
-    energies = squared_norms(right)
+def _best_alpha(path: RidgePath, count: float, caution: float) -> float:
+    # So strong a ridge leaves the targets' whole variance.
+    total = path.squared_error(1e12 * (float(path.squares.sum()) + 1))
 
     def error_of(alpha: float) -> float:
-        inverses = 1 / (squares + alpha)
-        error = total - energies @ (inverses + alpha * inverses**2)
-        error = generalised_error(max(error, 0), count, squares @ inverses)
+        error = path.generalised_error(alpha, count)
         # A weaker ridge would let huge weights chase a few far rows, which this error rewards.
         return error if alpha * total >= caution * min(error * count**2, total) else np.inf
 
-    return best_alpha(error_of, floor, 10 * squares.sum())[0]
+    return best_alpha(error_of, path.floor, 10 * float(path.squares.sum()))[0]

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="arg-type, assignment, type-var"
+# mypy: disable-error-code="arg-type"
 """A stream's first rows, from which its scaling and nodes are drawn again as more come."""
 
 import hashlib
@@ -18,9 +18,14 @@ from elmwood._data.encoding.extension import FEW_LEVELS
 from elmwood._data.encoding.kept import KeptRows
 from elmwood._data.encoding.new_classes import in_coding
 from elmwood._data.encoding.table import Table
+from elmwood._data.encoding.targets import Values
 from elmwood._records import record
-from elmwood._solvers.stream.window import SETTLING_ROWS
+from elmwood._solvers.stream.buffer import SETTLING_ROWS
+from elmwood._solvers.stream.state import Predictor
 
+GROWN_FROM = 200
+# Sums pass to other nodes only by approximation, so after a plain file the nodes settle early.
+SKETCHED_BELOW = 64
 _STEPS = 16
 _HASHED = "\0"
 _PROBES_A_NODE = 8
@@ -39,7 +44,7 @@ class Sketch:
     y: Array
     encoder: Encoder
     layer: Layer
-    coding: Any
+    targets: Any
     sums: Sums
 
     @property
@@ -53,7 +58,7 @@ class Sketch:
         text = {j: cells[rng.permutation(index)] for j, cells in self.cells.text.items()}
         return replace(self.cells, values=rng.permuted(self.cells.values[index], axis=0), text=text)
 
-    def sums_on(self, encoder: Encoder, layer: Layer, coding: Any, rng: Any) -> Sums:
+    def sums_on(self, encoder: Encoder, layer: Layer, targets: Any, rng: Any) -> Sums:
         """The sums on other nodes, each taken as the nearest linear function of the old ones."""
         probes = self.shuffled(max(_PROBES_A_NODE * self.layer.size, 2 * len(self.y)), rng)
         old, new = (
@@ -63,14 +68,15 @@ class Sketch:
         centre, old = old.mean(axis=0), old - old.mean(axis=0)
         gram = old.T @ old
         factor = cholesky(gram, _PROBE_RIDGE * (gram.diagonal().mean() + 1))
+        assert factor is not None
         matrix = solve_cholesky(factor, old.T @ new)
-        sums = in_coding(self.sums, self.coding, coding)
+        sums = in_coding(self.sums, self.targets, targets)
         return mapped(sums, matrix, new.mean(axis=0) - centre @ matrix)
 
 
-@record("opening")
+@record("warmup")
 @dataclass(frozen=True, eq=False)
-class Opening:
+class Warmup:
     """The `rows` follow those of the `sketch`. The nodes were last drawn from `n_used` of all.
 
     `n_novel` of the others have what those lacked.
@@ -85,8 +91,8 @@ class Opening:
 
     def adding(
         self, table: Table, y: Array, weights: Array | None, fading: float, n_novel: int
-    ) -> Opening:
-        return Opening(
+    ) -> Warmup:
+        return Warmup(
             self.rows.followed_by(table),
             np.concatenate([self.y, y]),
             np.concatenate(
@@ -97,11 +103,11 @@ class Opening:
             self.sketch and replace(self.sketch, sums=faded(self.sketch.sums, fading)),
         )
 
-    def widened(self, names: tuple[str, ...]) -> Opening:
+    def widened(self, names: tuple[str, ...]) -> Warmup:
         sketch = self.sketch and replace(self.sketch, cells=self.sketch.cells.widened(names))
         return replace(self, rows=self.rows.widened(names), sketch=sketch)
 
-    def with_levels(self, column: int) -> Opening:
+    def with_levels(self, column: int) -> Warmup:
         """The column stays a category, however many numbers may follow."""
         storages = list(self.rows.storages)
         storages[column] = "category"
@@ -123,8 +129,9 @@ class Opening:
         weights = np.append(np.full(count, sketch.sums.weight / count), self.weights)
         return rows, np.concatenate([sketch.y, self.y]), weights
 
-    def sketched(self, encoder: Encoder, layer: Layer, coding: Any, sums: Sums) -> Opening:
+    def sketched(self, model: Predictor, sums: Sums) -> Warmup:
         """Without any row. The arguments are those of the model that has learnt them all."""
+        encoder, layer, targets = model.encoder, model.machine.layer, model.targets
         rows, y, weights = self.whole()
         table, counted = rows.table(), np.flatnonzero(weights)
         values, text, storages = dense(rows.values)[counted], {}, list(rows.storages)
@@ -137,10 +144,14 @@ class Opening:
                 named = {None, *(category.levels if category else ())}
                 kept = [c if c in named else _hashed(c) for c in map(level_of, cells[counted])]
                 text[j] = np.array(sorted(kept, key=str), object)
-        cells = replace(rows, values=_histograms(values), text=text, storages=tuple(storages))
-        y = _histograms(y[counted]) if hasattr(coding, "widened") else np.sort(y[counted], axis=0)
-        none = replace(cells, values=values[:0], text={j: own[:0] for j, own in text.items()})
-        sketch = Sketch(cells, y, encoder, layer, coding, sums)
+        sorted_cells = replace(
+            rows, values=_histograms(values), text=text, storages=tuple(storages)
+        )
+        y = _histograms(y[counted]) if isinstance(targets, Values) else np.sort(y[counted], axis=0)
+        none = replace(
+            sorted_cells, values=values[:0], text={j: own[:0] for j, own in text.items()}
+        )
+        sketch = Sketch(sorted_cells, y, encoder, layer, targets, sums)
         return replace(self, rows=none, y=y[:0], weights=weights[:0], sketch=sketch)
 
 

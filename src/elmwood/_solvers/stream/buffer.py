@@ -4,15 +4,15 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._data.blocks.copies import row_keys
 from elmwood._data.blocks.rows import Block
-from elmwood._data.blocks.samples import row_keys
 from elmwood._data.encoding.kept import KeptRows
 from elmwood._records import record
+from elmwood._solvers.stream.state import Predictor, Statistics
 
 SETTLING_ROWS = 1000
 """Nodes are drawn again as rows come, until they rest on at least this many."""
@@ -61,17 +61,18 @@ class Batch:
         return hashed.hexdigest()
 
 
-@record("window")
+@record("replay_buffer")
 @dataclass(frozen=True, eq=False)
-class Window:
-    """`base` is the fitted model without the `batches`, which hold `n_rows` rows.
+class ReplayBuffer:
+    """`model` and `statistics` are the base: the stream without the `batches`, of `n_rows` rows.
 
     Its nodes were fixed after `n_before` rows, and `n_since` have come since. `novel` counts the
     rows that have no feature in the base, that leave its span, that do either, and that had no
     feature even in the extended model. `drawn` is what it was when nodes were last drawn.
     """
 
-    base: dict[str, Any]
+    model: Predictor
+    statistics: Statistics
     n_before: float
     batches: tuple[Batch, ...] = ()
     n_rows: int = 0
@@ -79,7 +80,7 @@ class Window:
     novel: tuple[int, ...] = (0, 0, 0, 0)
     drawn: tuple[int, ...] = (0, 0, 0, 0)
 
-    def adding(self, batch: Batch, found: tuple[Array, ...] = ()) -> Window:
+    def adding(self, batch: Batch, found: tuple[Array, ...] = ()) -> ReplayBuffer:
         """`found` marks its rows of each kind that `novel` counts, if there may be any."""
         novel, count = self.novel, len(batch.y)
         if found:
@@ -87,7 +88,8 @@ class Window:
                 int(np.count_nonzero(more)) + n for more, n in zip(found, novel, strict=True)
             )
         sizes = self.n_rows + count, self.n_since + count
-        return Window(self.base, self.n_before, (*self.batches, batch), *sizes, novel, self.drawn)
+        base = self.model, self.statistics, self.n_before
+        return ReplayBuffer(*base, (*self.batches, batch), *sizes, novel, self.drawn)
 
     @property
     def room(self) -> int:
