@@ -290,8 +290,8 @@ class ELM(WithNodes, Supervised):
             return Learner(settings, Stream())
         if self.certificate_ is not None:
             raise ValueError(
-                "This model takes no further learning, which would void the proof of its constraints. "
-                "Use fit."
+                "This model takes no further learning, which would void the proof of its "
+                "constraints. Use fit."
             )
         if self.stream_ is None:
             raise ValueError(
