@@ -102,7 +102,7 @@ def inputs(path, rows):
             continue
         name, *level = map(json.loads, re.findall(r'"(?:[^"\\]|\\.)*"', meaning))
         if not meaning.startswith("1 if"):
-            fill = re.search(r"for a gap give (\S+)$", meaning)
+            fill = re.search(r"if it is missing give (\S+)$", meaning)
             columns.append(rows[name].fillna(float(fill[1]) if fill else 0))
         elif "none of the above" in meaning:
             columns.append(1 - sum(columns[start:]))

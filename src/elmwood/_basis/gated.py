@@ -1,7 +1,6 @@
 """Nodes that join a layer later, and are zero on every row that it has learnt from so far."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,9 +12,9 @@ from elmwood._records import record
 @record("clip")
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """Each of `columns`, held between `low` and `high`, less `centre` and over `scale`.
+    """Each of `columns`, clipped to `low` and `high`, less `centre` and over `scale`.
 
-    First the features `added` go into those that their rows of `onto` mark with a 1.
+    First the features `added` go into those that their rows of `onto` pick with a 1.
     """
 
     columns: Array
@@ -74,7 +73,8 @@ class Gate:
 class Gated(Layer):
     """A layer's outputs times a `gate` on the features."""
 
-    gate: Any = None
+    warp: Clip = field()
+    gate: Gate
 
     def write(self, x: Array, out: Array) -> None:
         super().write(x, out)

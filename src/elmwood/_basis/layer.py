@@ -11,7 +11,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._basis.base import Basis
-from elmwood._basis.soundness import check_part
+from elmwood._basis.soundness import check_part, width_after
 from elmwood._records import record
 
 
@@ -43,8 +43,7 @@ class Layer(Basis):
         return np.hstack([group(x) for group in self.groups])
 
     def check_shapes(self, width: int) -> None:
-        check_part(self.warp, width)
-        check_part(self.groups, width if self.warp is None else self.warp.size)
+        check_part(self.groups, width_after(self.warp, width))
 
     @cached_property
     def leaves(self) -> list[Any]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from elmwood._arrays.backend import to_host
 from elmwood._basis.layer import Layer
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import direct
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Rows
 
@@ -15,5 +15,4 @@ def clip_to_ranges(rows: Rows) -> Layer:
         rows.map(lambda block: ranges_of(to_host(block.x)), work_per_row=32 * rows.n_inputs),
         dtype=float,
     )
-    ones, features = np.ones(rows.n_inputs), np.arange(rows.n_inputs)
-    return Layer((Link("linear", ones, 0 * ones, False, features, found.min(0), found.max(0)),))
+    return Layer((direct(np.arange(rows.n_inputs), found.min(0), found.max(0)),))

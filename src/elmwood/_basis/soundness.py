@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from elmwood._data.encoding.soundness import are_places, check_encoder, require_sound
 from elmwood._records import NAMES
 
@@ -24,8 +26,7 @@ def check_part(part: Any, width: int, dtype: str = "") -> None:
             check_encoder(part.encoder)
             width = part.encoder.width
         if (warp := fields.pop("warp", None)) is not None:
-            check_part(warp, width)
-            width = warp.size
+            width = width_after(warp, width)
         if name == "fuzzy_gaussians":
             are_alike = part.classes.shape == part.log_weights.shape == part.centres.shape[:1]
             is_share = 0 <= part.doubt <= 1 and 0 < part.n_classes <= 2**16
@@ -33,3 +34,9 @@ def check_part(part: Any, width: int, dtype: str = "") -> None:
             require_sound(is_sound, "a rule")
         if name != "encoder":
             check_part(list(fields.values()), width)
+
+
+def width_after(transform: Any, width: int) -> int:
+    """Checks a transform, if there is one, and measures how many features it gives."""
+    check_part(transform, width)
+    return width if transform is None else int(transform(np.zeros((1, width))).shape[1])

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """The classifier as a zero-order Sugeno system, with Gaussian terms and an output a class."""
 
 from dataclasses import dataclass, field
@@ -38,14 +37,14 @@ class Input:
     features: list[int]
     centre: float = 0.0
     scale: float = 1.0
-    is_mark: bool = False
+    is_indicator: bool = False
     log_scale: LogScale | None = None
     terms: dict[int, Term] = field(default_factory=dict)
     ends: tuple[float, float] | None = None
 
     def range(self, reach: float) -> tuple[float, float]:
         """`reach` is in deviations from the centre."""
-        if self.is_mark:
+        if self.is_indicator:
             return 0.0, 1.0
         return self.ends or (self.centre - reach * self.scale, self.centre + reach * self.scale)
 
@@ -55,7 +54,8 @@ class Input:
         shapes = [(t.centre, t.width, isinstance(t, Step)) for t in self.terms.values()]
         centres, widths, is_step = np.array(shapes).T
         distances = (values - centres) / widths
-        return np.where(is_step, log_expit(distances), -0.5 * distances**2)
+        logs: Array = np.where(is_step, log_expit(distances), -0.5 * distances**2)
+        return logs
 
     def listed_terms(self) -> list[Term]:
         return list(dict.fromkeys(self.terms.values())) or [ANYTHING]
@@ -82,8 +82,10 @@ class System:
         return lines + [f"Output {i}, {name}: {meaning}" for i, (name, meaning) in outputs]
 
     def notes(self) -> list[str]:
-        marks = sum(each.is_mark for each in self.inputs)
-        kinds = f", of which {marks:,} mark categories and gaps with 0 or 1" * bool(marks)
+        indicators = sum(each.is_indicator for each in self.inputs)
+        kinds = f", of which {indicators:,} are 0/1 indicators of levels and missing values" * bool(
+            indicators
+        )
         return [
             f"Inputs: {len(self.inputs):,}, in the table's order and units{kinds}. "
             "The file's opening comments say what each is.",
@@ -92,7 +94,7 @@ class System:
 
     def log_firing(self, x: Array, *, clips: bool = True) -> Array:
         """Each rule's weight times its memberships, for encoded rows."""
-        logs = np.tile(self.log_weights, (len(x), 1))
+        logs: Array = np.tile(self.log_weights, (len(x), 1))
         for each in self.inputs:
             if each.terms:
                 values = each.centre + each.scale * x[:, each.features].sum(axis=1, keepdims=True)

@@ -19,7 +19,7 @@ _ANY_SCALE = 1e14
 def system_of(model: Any) -> System:
     if type(model) is not NeuroFuzzyClassifier:
         raise NotExactError("that format holds the rules of a NeuroFuzzyClassifier. Use .onnx.")
-    translator, rules = _Translator(model), model.draft_.rules
+    translator, rules = _Translator(model), model.machine_.rules
     inputs = [each for j in range(model.n_features_in_) for each in translator.inputs_of(j)]
     if not inputs:
         raise NotExactError("its rules use no column, and a fuzzy system needs an input.")
@@ -30,9 +30,9 @@ def system_of(model: Any) -> System:
         for label in model.classes_.tolist()
     }
     log_weights = translator.log_weights - translator.log_weights.max()
-    other = rules.doubt / len(outputs)
-    own = 1 - rules.doubt + other
-    return System(inputs, outputs, rules.classes.tolist(), log_weights, own, other)
+    other = rules.conclusions.label_smoothing / len(outputs)
+    own = 1 - rules.conclusions.label_smoothing + other
+    return System(inputs, outputs, rules.conclusions.classes.tolist(), log_weights, own, other)
 
 
 class _Translator:
@@ -40,7 +40,7 @@ class _Translator:
 
     def __init__(self, model: NeuroFuzzyClassifier) -> None:
         self.name, self.encoder, self.wording = Identifiers(), model.encoder_, model._wording()
-        space, rules = model.space_, model.draft_.rules
+        space, rules = model.machine_.space, model.machine_.rules
         self.log_weights = rules.log_weights.astype(float)
         self.features = self.encoder.features()
         self.numbers = {f.column: j for j, f in enumerate(self.features) if f.kind == "number"}
@@ -49,7 +49,7 @@ class _Translator:
         self.places = defaultdict(list)
         for place, column in enumerate(space.columns.tolist()):
             self.places[column].append(place)
-        self.unset, self.marked = (
+        self.unset, self.set = (
             rules.log_memberships(slice(None), (x - space.shift) * space.stretch) for x in (0, 1)
         )
 
@@ -59,8 +59,8 @@ class _Translator:
         if column in self.categories:
             return self._category(column, places) if places else []
         numeric = [place for place in places if self.space.is_number[place]]
-        marks = [self._gap(column, place) for place in places if place not in numeric]
-        return [self._number(column, numeric), *marks]
+        indicators = [self._missing(column, place) for place in places if place not in numeric]
+        return [self._number(column, numeric), *indicators]
 
     def _number(self, column: int, places: list[int]) -> Input:
         name = self.encoder.name(column)
@@ -78,7 +78,7 @@ class _Translator:
         ends = None if self.space.ranges is None else first.range
         clipped = f", clipped to [{number(ends[0])}, {number(ends[1])}]" if ends else ""
         fill = number(first.clipped(feature.centre))
-        meaning = f"{as_text(name)}{unit}{clipped}; for a gap give {fill}"
+        meaning = f"{as_text(name)}{unit}{clipped}; if it is missing give {fill}"
         made = Input(
             self.name(name), meaning, [self.numbers[column]], feature.centre, feature.scale
         )
@@ -89,36 +89,38 @@ class _Translator:
                 made.terms[rule] = Term(term, wording.centres[rule, place], width)
         return made
 
-    def _gap(self, column: int, place: int) -> Input:
+    def _missing(self, column: int, place: int) -> Input:
         name = self.encoder.name(column)
-        given, missing = self.unset[:, place], self.marked[:, place]
+        given, missing = self.unset[:, place], self.set[:, place]
         self.log_weights += np.maximum(given, missing)
-        made = self._mark(f"{name}_is_missing", f"{as_text(name)} is missing", [place])
-        made.terms = _mark_terms(missing - given)
+        made = self._indicator(f"{name}_is_missing", f"{as_text(name)} is missing", [place])
+        made.terms = _indicator_terms(missing - given)
         return made
 
     def _category(self, column: int, places: list[int]) -> list[Input]:
-        """Exactly one mark is set, and its term at 1 is that level's membership."""
-        name, marks = self.encoder.name(column), []
+        """Exactly one indicator is set, and its term at 1 is that level's membership."""
+        name, indicators = self.encoder.name(column), []
         for place in places:
             level = self.wording.inputs[place].level
             word, shown = ("missing",) * 2 if level is None else (level, as_text(level))
-            marks.append(self._mark(f"{name}_is_{word}", f"{as_text(name)} is {shown}", [place]))
-        rest = self._mark(f"{name}_is_other", f"{as_text(name)} is none of the above", places)
+            indicators.append(
+                self._indicator(f"{name}_is_{word}", f"{as_text(name)} is {shown}", [place])
+            )
+        rest = self._indicator(f"{name}_is_other", f"{as_text(name)} is none of the above", places)
         rest.centre, rest.scale = 1.0, -1.0
         unset = self.unset[:, places]
-        logs = np.column_stack([self.marked[:, places] - unset, np.zeros(len(unset))])
+        logs = np.column_stack([self.set[:, places] - unset, np.zeros(len(unset))])
         self.log_weights += unset.sum(axis=1) + logs.max(axis=1)
-        for mark, rises in zip([*marks, rest], logs.T - logs.max(axis=1), strict=True):
-            mark.terms = _mark_terms(rises)
-        return [*marks, rest]
+        for indicator, rises in zip([*indicators, rest], logs.T - logs.max(axis=1), strict=True):
+            indicator.terms = _indicator_terms(rises)
+        return [*indicators, rest]
 
-    def _mark(self, name: str, test: str, places: list[int]) -> Input:
+    def _indicator(self, name: str, test: str, places: list[int]) -> Input:
         features = self.space.features[places].tolist()
-        return Input(self.name(name), f"1 if {test}, else 0", features, is_mark=True)
+        return Input(self.name(name), f"1 if {test}, else 0", features, is_indicator=True)
 
 
-def _mark_terms(rises: Array) -> dict[int, Term]:
+def _indicator_terms(rises: Array) -> dict[int, Term]:
     """Gaussians that peak at 0 or at 1, and whose logs rise by this much from 0 to 1."""
     return {
         rule: Term(f"{'set' if rise > 0 else 'unset'}_{rule + 1}", rise > 0, abs(2 * rise) ** -0.5)
