@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,8 @@ from elmwood._records import record
 
 type Index = Any
 """A slice with a start and a stop, or an array of row numbers."""
+type MaybeNone = Any
+"""As in typeshed: the value may be None, but most readers know that it is not."""
 
 
 _BLOCK_CELLS = 2**20
@@ -25,8 +27,6 @@ _SCRATCH_BYTES = 2**30
 _SPARSE_GAIN = 32
 # Below this many multiplications, starting a thread costs more than it saves.
 _THREAD_WORK = 2**23
-# Typed as the array that nearly every reader of a block knows it to have.
-_ABSENT = cast(Array, None)
 
 
 @record("block")
@@ -35,14 +35,15 @@ class Block:
     """Inputs `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
 
     x: Array
-    t: Array = _ABSENT
-    w: Array = _ABSENT
+    t: Array | MaybeNone = None
+    w: Array | MaybeNone = None
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
     def __getitem__(self, index: Index) -> Block:
-        return Block(*(None if part is None else part[index] for part in (self.x, self.t, self.w)))
+        t, w = (None if part is None else part[index] for part in (self.t, self.w))
+        return Block(self.x[index], t, w)
 
     def weights(self) -> Array:
         return namespace(self.t).ones_like(self.t[:, 0].real) if self.w is None else self.w
@@ -55,8 +56,8 @@ class Block:
         weighted = any(block.w is not None for block in blocks)
         return Block(
             sparse.vstack(inputs, "csr") if sparse.issparse(inputs[0]) else xp.concat(inputs),
-            xp.concat([block.t for block in blocks]) if has_targets else _ABSENT,
-            xp.concat([block.weights() for block in blocks]) if weighted else _ABSENT,
+            xp.concat([block.t for block in blocks]) if has_targets else None,
+            xp.concat([block.weights() for block in blocks]) if weighted else None,
         )
 
 
@@ -182,6 +183,7 @@ class Rows:
             lambda first, second: first + second,
             block_rows=self.block_rows(max(width, self.input_cells)),
             work_per_row=work_per_row,
+            is_sum=False,
         )
 
     def stacked(
@@ -225,12 +227,13 @@ class Rows:
         work_per_row: int,
         scratch_bytes: int = 0,
         stage: str | None = None,
+        is_sum: bool = True,
     ) -> Sum:
         """Run `task` on the blocks of each core's share of the rows, and merge the results.
 
         A share's first block is its largest, so a task can allocate its buffers once.
         `work_per_row` (multiplications) and `scratch_bytes` (per task) limit the threads.
-        Progress is reported if the `stage` is named.
+        Progress is reported if the `stage` is named. A checkpoint keeps the result if it `is_sum`.
         """
         stopped = threading.Event()
         done: list[int] = []
@@ -257,7 +260,9 @@ class Rows:
         is_threaded = most >= 2 and self.backend.is_numpy
         total: Sum
         if self.parts is not None:
-            total = self.parts.reduce(self, task, merge, block_rows, is_threaded, stage)
+            total = self.parts.reduce(
+                self, task, merge, block_rows, stage, is_threaded=is_threaded, is_sum=is_sum
+            )
         elif not is_threaded:
             total = run(slice(0, self.n_rows))
         else:

@@ -77,7 +77,9 @@ def with_rare_classes(
         return reduce(merge, map(rare_rows, blocks))
 
     width = rows.n_inputs + rows.n_outputs
-    drawn = rows.reduce(task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width)
+    drawn = rows.reduce(
+        task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
+    )
     rare, _, totals = merge(drawn)
     excess = rare.t.sum(axis=0) / np.maximum(totals, 1) * rows.n_rows / len(sample)
     return Block.stack([sample[np.flatnonzero(sample.t @ is_rare == 0)], rare]), excess.clip(1)

@@ -86,8 +86,10 @@ class PartedRows:
         task: Callable[[Iterator[Block]], Sum],
         merge: Callable[[Sum, Sum], Sum],
         block_rows: int,
-        is_threaded: bool,
         stage: str | None,
+        *,
+        is_threaded: bool,
+        is_sum: bool,
     ) -> Sum:
         def on_parts(parts: Sequence[Partition]) -> tuple[int, Sum]:
             first, *others = map(self._opened, parts)
@@ -107,12 +109,9 @@ class PartedRows:
                 rows.progress(stage, done, rows.n_rows)
 
         source, how = self.survey.source, Pass(is_threaded, report=report)
-        if self.journal is not None:
+        if self.journal is not None and is_sum:
             spread = self.pool[:: -(-len(self.pool) // min(block_rows, 256))]
-            probe = task(iter([rows.read(spread)]))
-            # Passes that collect rows are not kept.
-            if stage or not isinstance(probe, list | Block):
-                how = self.journal.resumed(how, rows.n_rows, probe)
+            how = self.journal.resumed(how, rows.n_rows, task(iter([rows.read(spread)])))
         counted: tuple[int, Sum] | None = how.total
         if counted is None or counted[0] != rows.n_rows:
             counted = source.fold(on_parts, merge_counted, how)
