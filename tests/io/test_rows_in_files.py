@@ -87,7 +87,7 @@ def test_the_command_lines_file_and_page_hold_no_row(tmp_path):
 
 def test_no_centre_of_a_decoder_is_a_rows_code():
     model = elmwood.ELMAutoencoder(random_state=0).fit(X.repeat(3, axis=0))
-    codes, centres = model.transform(X), model.decoder_.layer.groups[1].weights.T
+    codes, centres = model.transform(X), model.machine_.decoder.layer.groups[1].weights.T
     assert cdist(centres, codes).min() > 0.1 * np.sort(cdist(codes, codes))[:, 1].min()
 
 

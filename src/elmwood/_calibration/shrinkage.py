@@ -1,8 +1,11 @@
 """How much of a regressor's departure from the mean its held-out predictions bear out."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._basis.layer import Machine
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
 
@@ -33,7 +36,8 @@ def shrinkage(held_out: Block, standard_errors: float = 0.0) -> Array:
     return np.asarray(np.clip(slopes + standard_errors * errors, 0, 1))
 
 
-def shrunk(beta: Array, intercept: Array, held_out: Block) -> tuple[Array, Array]:
-    """A readout drawn towards the targets' mean, which keeps their total."""
+def shrunk_machine(machine: Machine, held_out: Block) -> tuple[Machine, Block]:
+    """The machine, whose total over the rows stays, and the held-out scores that it now has."""
     slopes, mean = shrinkage(held_out), np.average(held_out.t, 0, held_out.w)
-    return beta * slopes, mean + slopes * (intercept - mean)
+    intercept, scores = (mean + slopes * (each - mean) for each in (machine.intercept, held_out.x))
+    return Machine(machine.layer, machine.beta * slopes, intercept), replace(held_out, x=scores)

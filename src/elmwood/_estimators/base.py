@@ -222,15 +222,16 @@ class Estimator(BaseEstimator):
         if rows.parts is not None:
             yield rows
             # Another pass over files would cost as much as the fit.
-            sample = rows.sample(len(rows.parts.pool), np.random.default_rng(0))
-            self.span_ = span_of(Rows.of(sample))
+            span = span_of(Rows.of(rows.sample(len(rows.parts.pool), np.random.default_rng(0))))
         elif rows.n_rows * rows.n_inputs <= _CACHED_CELLS:
             rows = replace(replace(rows, backend=HOST).cached(), backend=rows.backend)
             yield rows
-            self.span_ = span_of(rows)
+            span = span_of(rows)
         else:
             yield replace(rows, source=(watch := SpanWatch(rows)))
-            self.span_ = watch.span()
+            span = watch.span()
+        # A warm start has learnt from earlier rows too.
+        self.span_ = span if self.span_ is None else span.hull(self.span_)
 
     def _span(self) -> Box:
         if self.span_ is None:

@@ -40,11 +40,9 @@ class ScoredClassifier(Classifier):
         """Learn probabilities from `held_out(most)`, the scores of rows that were left out."""
         most = int(np.clip(n_rows // 32, 800, max(800, 16_000 // self.targets_.n_outputs)))
         with serial_blas():
-            self._calibrate_on(held_out(most), n_rows, are_logits=are_logits)
-
-    def _calibrate_on(self, unseen: Block, n_rows: int, *, are_logits: bool = False) -> None:
-        multilabel = isinstance(self.targets_, LabelSets)
-        with serial_blas():
             self.calibration_ = calibrate(
-                unseen, multilabel=multilabel, are_logits=are_logits, n_rows=n_rows
+                held_out(most),
+                multilabel=isinstance(self.targets_, LabelSets),
+                are_logits=are_logits,
+                n_rows=n_rows,
             )

@@ -11,7 +11,6 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from elmwood._arrays.backend import HOST, Array, to_host
 from elmwood._arrays.threads import serial_blas
-from elmwood._basis.gradients import gradient
 from elmwood._calibration.imputed import sensitivities, shrinkage_of, spurious_share
 from elmwood._calibration.intervals import FEWEST_ERRORS, MOST_ERRORS, Intervals, learn_intervals
 from elmwood._data.blocks.rows import Block, Index, Rows
@@ -33,6 +32,7 @@ from elmwood._data.sources.training import parted_rows, source_of
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.gradients import column_gradients
 from elmwood._solvers.ridge.solution import Unseen
+from elmwood._tracing.gradient import input_gradients
 
 
 class Supervised(Estimator):
@@ -57,8 +57,9 @@ class Supervised(Estimator):
         has NaN.
         """
         queries = self._queries(X)
-        rows, width = self._on_host(queries.table), 8 * self._width()
-        found = column_gradients(queries, rows, self._output_gradients, self._sensitivities, width)
+        machine, rows = HOST.put(self.machine_), self._on_host(queries.table)
+        gradients = partial(input_gradients, lambda x: self._outputs(x, machine(x)))
+        found = column_gradients(queries, rows, gradients, self._sensitivities, 8 * self._width())
         return found[:, 0] if self._has_flat_output() else found
 
     def _decoder(self) -> Callable[[Array], Array]:
@@ -86,14 +87,9 @@ class Supervised(Estimator):
         self._require_fitted()
         return self._apply(X, self.machine_, operator.call, self._width(), finish)
 
-    def _score_gradients(self, x: Array) -> Array:
-        """Of the raw scores of dense encoded rows, as (rows, scores, features)."""
-        machine = HOST.put(self.machine_)
-        return np.stack([gradient(machine.layer, x, each) for each in machine.beta.T], 1)
-
-    def _output_gradients(self, x: Array) -> Array:
-        """Those of what the user is given."""
-        return self._score_gradients(x)
+    def _outputs(self, x: Array, scores: Array) -> Array:
+        """What `input_gradients` differentiates, as (rows, outputs)."""
+        raise NotImplementedError
 
     def _sensitivities(self, mixture: Mixture, x: Array) -> Array | float:
         return 1.0
@@ -194,13 +190,12 @@ class Classifier(ClassifierMixin, Supervised):
     def _has_flat_output(self) -> bool:
         return isinstance(self.targets_, Classes) and self.targets_.n_outputs == 2
 
-    def _output_gradients(self, x: Array) -> Array:
-        slopes = self._score_gradients(x)
-        return np.diff(slopes, axis=1) if self._has_flat_output() else slopes
+    def _outputs(self, x: Array, scores: Array) -> Array:
+        return scores @ np.array([[-1.0], [1.0]]) if self._has_flat_output() else scores
 
     def _link(self) -> Callable[[Array], Array]:
         """From the raw outputs to probabilities."""
-        return np.asarray
+        return operator.pos
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of the rows that are predicted rightly."""
@@ -331,11 +326,8 @@ class Regressor(RegressorMixin, Supervised):
         nothing = as_table(np.full((1, self.encoder_.n_columns), np.nan))
         return self._scores(nothing, Pooled(np.zeros_like, pool))
 
-    def _output_gradients(self, x: Array) -> Array:
-        targets, scores = self.targets_, HOST.put(self.machine_)(x)
-        is_free = self._predictions(x, scores) == scores * targets.scale + targets.centre
-        slopes: Array = self._score_gradients(x) * (is_free * targets.scale)[..., None]
-        return slopes
+    def _outputs(self, x: Array, scores: Array) -> Array:
+        return self._predictions(x, scores)
 
     def _with_noise(self, intervals: Intervals, x: Array, scores: Array) -> Array:
         """Predictions, and beside them the size of their noise."""

@@ -23,7 +23,7 @@ def check_model(model: Any, *, may_run: bool) -> None:
     with np.errstate(all="ignore"):
         for name, part in vars(model).items():
             if name.endswith("_"):
-                check_part(part, encoder.width, model.dtype_)
+                check_part(part, encoder.width)
         if may_run and encoder.n_columns <= _MOST_TRIED_COLUMNS:
             _try_out(model)
     require_sound(getattr(model, "undo_", None) is None, "the latest batch")

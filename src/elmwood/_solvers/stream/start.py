@@ -23,6 +23,7 @@ from elmwood._data.encoding.targets import learn_values
 from elmwood._data.encoding.weights import counted_rows
 from elmwood._solvers.growth.pipeline import Plan, grow
 from elmwood._solvers.interface import MachineFit
+from elmwood._solvers.losses import SquaredLoss
 from elmwood._solvers.ridge.ridge import moments_of, require_room
 from elmwood._solvers.ridge.rounding import smallest_shift
 from elmwood._solvers.stream.buffer import SETTLING_ROWS, Batch
@@ -167,7 +168,7 @@ def _first_layer(
     if real and n_real >= GROWN_FROM and settings.grow:
         plan = Plan(
             task=learner.model.targets.task,
-            squared=True,
+            loss=SquaredLoss(),
             effort=settings.effort,
             max_nodes=MOST_GROWN,
             weight_scale=settings.weight_scale,

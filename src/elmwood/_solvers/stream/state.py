@@ -5,12 +5,14 @@ from typing import Any
 
 from elmwood._arrays.backend import HOST, Array
 from elmwood._basis.layer import Machine
+from elmwood._basis.soundness import check_part
 from elmwood._calibration.probabilities import Calibration
 from elmwood._data.blocks.rows import Block
 from elmwood._data.blocks.updates import Sums
 from elmwood._data.encoding.boxes import Box
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.extension import Constants, Known
+from elmwood._data.encoding.soundness import check_encoder
 from elmwood._records import record
 from elmwood._solvers.stream.correction import Correction
 from elmwood._solvers.stream.scores import RecentScores
@@ -28,6 +30,10 @@ class Predictor:
     alpha: float
     span: Box | None
     calibration: Calibration | None
+
+    def check_shapes(self, width: int) -> None:
+        check_encoder(self.encoder)
+        check_part(self.machine, self.encoder.width)
 
 
 @record("statistics")

@@ -10,6 +10,7 @@ import numpy as np
 from elmwood._arrays.backend import Array, dense
 from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._basis.layer import Layer
+from elmwood._basis.soundness import check_part
 from elmwood._data.blocks.updates import Sums, faded, mapped
 from elmwood._data.encoding.categories import learn_category
 from elmwood._data.encoding.cells import level_of
@@ -17,6 +18,7 @@ from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.extension import FEW_LEVELS
 from elmwood._data.encoding.kept import KeptRows
 from elmwood._data.encoding.new_classes import in_coding
+from elmwood._data.encoding.soundness import check_encoder
 from elmwood._data.encoding.table import Table
 from elmwood._data.encoding.targets import Values
 from elmwood._records import record
@@ -51,6 +53,10 @@ class Sketch:
     def has_hashes(self) -> bool:
         cells = (cell for column in self.cells.text.values() for cell in column)
         return any(cell and cell.startswith(_HASHED) for cell in cells)
+
+    def check_shapes(self, width: int) -> None:
+        check_encoder(self.encoder)
+        check_part(self.layer, self.encoder.width)
 
     def shuffled(self, count: int, rng: np.random.Generator) -> KeptRows:
         """Made-up rows, whose columns have these histograms and are independent."""
