@@ -49,7 +49,7 @@ def test_a_classifier_gives_those_of_its_decision_function(n_classes):
 
 
 @pytest.mark.filterwarnings("ignore:Not seen in training")
-def test_categories_and_gaps_have_none_and_unused_columns_zero():
+def test_categories_and_missing_values_have_none_and_unused_columns_zero():
     x, _ = rows()
     frame = pd.DataFrame({"kind": ["a", "b"] * 200, "size": x[:, 4], "fixed": 1.0})
     model = ELMRegressor(5, node="linear", alpha=0.0).fit(frame, 3 * x[:, 4])

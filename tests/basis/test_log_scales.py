@@ -10,8 +10,8 @@ from elmwood import NetworkClassifier, NetworkRegressor, NeuroFuzzyClassifier
 from elmwood._basis.log_scales import learn_log_scales
 
 Z = np.random.default_rng(0).normal(size=(1200, 4))
-AMOUNTS = Z[:, 0] - abs(Z[:, 1]) + Z[:, 2] / 2
-LABELS = np.median(AMOUNTS) < AMOUNTS
+TARGETS = Z[:, 0] - abs(Z[:, 1]) + Z[:, 2] / 2
+LABELS = np.median(TARGETS) < TARGETS
 FORMS = {
     "log-normal": np.exp(3 * Z),
     "mirrored": 7 - np.exp(2 * Z),
@@ -27,7 +27,7 @@ def score(model, x, y):
 @pytest.mark.parametrize("form", FORMS)
 def test_skewed_columns_are_learnt(form):
     assert score(NeuroFuzzyClassifier(), FORMS[form], LABELS) > 0.92
-    assert score(NetworkRegressor(20), FORMS[form], AMOUNTS) > 0.95
+    assert score(NetworkRegressor(20), FORMS[form], TARGETS) > 0.95
 
 
 def test_a_sum_of_skewed_columns_stays_linear():
@@ -35,12 +35,12 @@ def test_a_sum_of_skewed_columns_stays_linear():
     assert score(NetworkRegressor(20), x, x[:, 0] - x[:, 1]) > 0.98
 
 
-def test_only_skewed_or_wild_columns_get_a_log_scale():
+def test_only_columns_with_skew_or_outliers_get_a_log_scale():
     rng = np.random.default_rng(0)
-    rarely, wild = rng.random(1200) < 0.05, np.append(Z[1:, 0], 1e4)
+    rarely, outlying = rng.random(1200) < 0.05, np.append(Z[1:, 0], 1e4)
     plain = [Z[:, 0], rng.random(1200), rarely, rarely * rng.random(1200), np.ones(1200)]
-    x = np.column_stack([*plain, np.exp(2 * Z[:, 0]), rarely * np.exp(3 * Z[:, 0]), wild])
-    logs, _ = learn_log_scales(x, 1.15)
+    x = np.column_stack([*plain, np.exp(2 * Z[:, 0]), rarely * np.exp(3 * Z[:, 0]), outlying])
+    logs, _ = learn_log_scales(x)
     assert logs.columns.tolist() == [5, 6, 7]
     assert np.corrcoef(logs.of(x)[:, 0], Z[:, 0])[0, 1] > 0.99
     expected = stats.zscore(np.arcsinh((x[:, 5:] - logs.origins) / logs.knees))
@@ -61,12 +61,12 @@ def test_rules_keep_plain_scales_when_asked_or_when_those_fit_as_well():
 def test_files_onnx_and_pytorch_keep_the_log_scales(kind, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     x = np.column_stack([Z[:300, 0], np.exp(2 * Z[:300, 1:])])
-    is_amount = kind is NetworkRegressor
-    y = x[:, 1] + Z[:300, 2] if is_amount else LABELS[:300]
+    is_regressor = kind is NetworkRegressor
+    y = x[:, 1] + Z[:300, 2] if is_regressor else LABELS[:300]
     model = kind(2, dtype="float64", random_state=0).fit(x, y)
     assert "log" in model.describe()
     x[0], x[1, 2] = -1e5, np.nan
-    method = "predict" if is_amount else "predict_proba"
+    method = "predict" if is_regressor else "predict_proba"
     expected = getattr(model, method)(x)
     elmwood.save(model, tmp_path / "model.elm")
     assert_allclose(getattr(elmwood.load(tmp_path / "model.elm"), method)(x), expected)

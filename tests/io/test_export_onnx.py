@@ -25,7 +25,7 @@ from elmwood.constraints import Bounded, Convex, Monotonic
 pytestmark = pytest.mark.filterwarnings("ignore:Not seen in training")
 
 X, Y = load_wine(return_X_y=True)
-AMOUNTS = np.column_stack([X[:, 0] * X[:, 1] / 10, np.sin(X[:, 6])])
+TARGETS = np.column_stack([X[:, 0] * X[:, 1] / 10, np.sin(X[:, 6])])
 LABEL_SETS = np.column_stack([Y == 0, X[:, 0] > 13, X[:, 3] > 20]).astype(int)
 NEW = X * np.random.default_rng(0).normal(1, 0.1, X.shape)
 NEW[::9, 2] = np.nan
@@ -80,8 +80,8 @@ def table(n_rows, seed, n_towns=60):
             "stamp": 1.7e9 + rng.random(n_rows),
         }
     )
-    amounts = frame["size"].fillna(2).clip(0, 4) + (frame["stamp"] - 1.7e9) + frame.ticked.isna()
-    return frame, amounts + frame.colour.isna() + frame.town.str.len()
+    values = frame["size"].fillna(2).clip(0, 4) + (frame["stamp"] - 1.7e9) + frame.ticked.isna()
+    return frame, values + frame.colour.isna() + frame.town.str.len()
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -89,7 +89,7 @@ def table(n_rows, seed, n_towns=60):
 def test_every_node_type(path, node, dtype):
     settings = {"node": node, "dtype": dtype, "alpha": 0.1, "random_state": 0}
     assert_exact(ELMClassifier(30, **settings).fit(X, Y), path)
-    assert_exact(ELMRegressor(30, **settings).fit(X, AMOUNTS), path)
+    assert_exact(ELMRegressor(30, **settings).fit(X, TARGETS), path)
 
 
 def test_a_new_node_type_needs_no_export_code(path, monkeypatch):
@@ -103,12 +103,12 @@ def test_a_new_node_type_needs_no_export_code(path, monkeypatch):
 
 MODELS = {
     "grown classes": lambda: ELMClassifier(random_state=0).fit(X, Y),
-    "grown amounts": lambda: ELMRegressor(random_state=0).fit(X, AMOUNTS),
+    "grown values": lambda: ELMRegressor(random_state=0).fit(X, TARGETS),
     "grown in float32": lambda: ELMRegressor(dtype="float32", random_state=0).fit(X, Y),
     "grown labels": lambda: ELMClassifier(random_state=0).fit(X, LABEL_SETS),
     "labels": lambda: ELMClassifier(20, node=["relu", "gaussian"]).fit(X, LABEL_SETS),
     "two classes": lambda: ELMClassifier(20).fit(X, Y == 1),
-    "one output in a column": lambda: ELMRegressor(20).fit(X, AMOUNTS[:, :1]),
+    "one output in a column": lambda: ELMRegressor(20).fit(X, TARGETS[:, :1]),
     "lasso": lambda: ELMRegressor(40, penalty_norm=1, alpha=1.0, random_state=0).fit(X, Y),
     "online": lambda: ELMClassifier(20).partial_fit(X[::2], Y[::2]).partial_fit(X[1::2], Y[1::2]),
     "set to a GPU": lambda: ELMClassifier(20).fit(X, Y).set_params(device="cuda"),
@@ -122,7 +122,7 @@ MODELS = {
     "kernel": lambda: elmwood.KernelELMClassifier(random_state=0).fit(X, Y),
     "landmarks": lambda: elmwood.KernelELMRegressor(n_landmarks=30, random_state=0).fit(X, Y),
     "hierarchy": lambda: elmwood.HierarchicalELMClassifier(random_state=0).fit(X, Y),
-    "ensemble": lambda: elmwood.HierarchicalELMRegressor([6, 20], n_members=2).fit(X, AMOUNTS),
+    "ensemble": lambda: elmwood.HierarchicalELMRegressor([6, 20], n_members=2).fit(X, TARGETS),
     "subnetworks": lambda: elmwood.HierarchicalELMRegressor([4], subnetwork_size=5).fit(X, Y),
     "semi-supervised": lambda: elmwood.SemiSupervisedELMClassifier(40, random_state=0).fit(
         X, np.where(np.arange(len(Y)) % 4, -1, Y)
@@ -144,14 +144,14 @@ def test_every_kind_of_model(path, name):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_every_activation_of_the_network_even_on_wild_values(path, activation):
-    model = NetworkRegressor([7, 5], activation=activation, max_iter=9).fit(X, AMOUNTS)
+def test_every_activation_of_the_network_even_on_outliers(path, activation):
+    model = NetworkRegressor([7, 5], activation=activation, max_iter=9).fit(X, TARGETS)
     assert_exact(model, path, np.vstack([NEW, X[:5] * -1e4, X[:5] * 1e200]))
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "exponential", "poly", "sigmoid", "linear"])
 def test_every_kernel(path, kernel):
-    assert_exact(elmwood.KernelELMRegressor(kernel, alpha=0.1).fit(X, AMOUNTS), path)
+    assert_exact(elmwood.KernelELMRegressor(kernel, alpha=0.1).fit(X, TARGETS), path)
 
 
 @pytest.mark.parametrize(
@@ -186,10 +186,10 @@ def test_receptive_fields(path):
 
 
 @pytest.mark.parametrize("kind", [ELMRegressor, NetworkRegressor, elmwood.NeuroFuzzyClassifier])
-def test_gaps_dates_categories_and_new_categories(path, kind):
-    frame, amounts = table(400, 0)
+def test_missing_values_dates_categories_and_new_categories(path, kind):
+    frame, values = table(400, 0)
     model = kind(random_state=0)
-    model.fit(frame, amounts > amounts.median() if is_classifier(model) else amounts)
+    model.fit(frame, values > values.median() if is_classifier(model) else values)
     new, _ = table(100, 1, n_towns=90)
     new.loc[::7, "colour"], new.loc[::5, "town"], new.loc[::6, "day"] = "blue", None, pd.NaT
     with pytest.warns(UserWarning, match="Not seen in training"):

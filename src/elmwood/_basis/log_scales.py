@@ -1,4 +1,4 @@
-"""Log scales for skewed or heavy-tailed features, whose usual values descent cannot tell apart."""
+"""The skew transform: log scales for features whose usual values are crowded by a heavy tail."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -46,15 +46,15 @@ class LogScales:
     def apply(self, x: Array) -> None:
         """Overwrite the dense rows `x`."""
         if len(self) == x.shape[1]:
-            self._bend(x)
+            self._transform(x)
         elif len(self):
-            x[:, self.columns] = self._bend(x[:, self.columns])
+            x[:, self.columns] = self._transform(x[:, self.columns])
 
     def of(self, x: Array) -> Array:
         """Only the `columns` of the rows `x`, on their scales."""
-        return self._bend(x[:, self.columns])
+        return self._transform(x[:, self.columns])
 
-    def _bend(self, values: Array) -> Array:
+    def _transform(self, values: Array) -> Array:
         values -= like(self.origins, values)
         values *= like(1 / self.knees, values)
         values = _asinh(values)
@@ -76,26 +76,26 @@ def _asinh(values: Array) -> Array:
 
 
 def learn_log_scales(
-    x: Array, least_gain: float, zeros: Array | None = None
+    x: Array, least_gain: float = 1.15, *, zeros: Array | None = None
 ) -> tuple[LogScales, Array]:
-    """Log scales for encoded rows, and how many times as like a bell curve each makes a feature.
+    """Log scales for encoded rows, and how many times as normal each makes a feature.
 
-    A feature gets one if that is over `least_gain`. If it merely has wild values, it gets one that
-    bends only at the edge of the rest. An origin moves to the value in `zeros` if that is near.
+    A feature gets one if that is over `least_gain`. If it merely has outliers, it gets one that
+    is linear up to the edge of the rest. An origin moves to the value in `zeros` if that is near.
     """
     if len(x) < _LEAST_ROWS or not x.size:
         return NO_LOG_SCALES, np.zeros(0)
     ordered = np.array(x.T, order="C")
     ordered.sort(axis=1)
     even, knots = _quantiles(ordered)
-    span, plain = knots[-1] - knots[0], _likeness(knots)
+    span, plain = knots[-1] - knots[0], _normality(knots)
     has_far = np.maximum(knots[0] - ordered[:, 0], ordered[:, -1] - knots[-1]) > _FAR * span
     columns = np.flatnonzero((span > 0) & (has_far | (plain * least_gain < 1)))
     if not len(columns):
         return NO_LOG_SCALES, np.zeros(0)
     knots = knots[:, columns]
     origins, knees = _best_fit(np.sort(np.vstack([knots, even[:, columns]]), axis=0)[1:-1])
-    gains = _likeness(_asinh((knots - origins) / knees)) / plain[columns]
+    gains = _normality(_asinh((knots - origins) / knees)) / plain[columns]
     is_skewed = gains > least_gain
     origins = np.where(is_skewed, origins, knots[len(knots) // 2])
     knees = np.where(is_skewed, knees, span[columns] * _KNEES[0]).clip(_LEAST_KNEE)
@@ -110,7 +110,7 @@ def learn_log_scales(
 def _quantiles(ordered: Array) -> tuple[Array, Array]:
     """A column of them for each sorted row; and again with its commonest value counted once.
 
-    A feature is not skewed merely by being mostly zero, or mostly gaps.
+    A feature is not skewed merely by being mostly zero, or mostly missing.
     """
     each, n = np.arange(len(ordered)), ordered.shape[1]
 
@@ -132,14 +132,14 @@ def _best_fit(knots: Array) -> tuple[Array, Array]:
     """Origins, at an end or in the middle, and knees."""
     origins, each = knots[[0, len(knots) // 2, -1]], np.arange(knots.shape[1])
     knees = _KNEES[:, None] * (knots[-1] - knots[0])
-    fits = _likeness(_asinh((knots[:, None, None] - origins) / knees[:, None]))
+    fits = _normality(_asinh((knots[:, None, None] - origins) / knees[:, None]))
     side = fits.max(axis=0).argmax(axis=0)
     fits = fits[:, side, each]
     return origins[side, each], knees[(fits >= _SLACK * fits.max(axis=0)).argmax(axis=0), each]
 
 
-def _likeness(knots: Array) -> Array:
-    """The squared correlation of quantiles, along the first axis, with those of a bell curve."""
+def _normality(knots: Array) -> Array:
+    """The squared correlation of quantiles, along the first axis, with normal ones."""
     bell = ndtri(np.linspace(_TRIMMED, 1 - _TRIMMED, len(knots)))
     knots = knots - knots.mean(axis=0)
     spread = np.maximum((knots * knots).sum(axis=0), 1e-300)

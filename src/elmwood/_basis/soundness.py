@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._data.encoding.soundness import are_places, check_encoder, require_sound
+from elmwood._data.encoding.soundness import check_encoder
 from elmwood._records import NAMES
 
 
@@ -25,13 +25,6 @@ def check_part(part: Any, width: int, dtype: str = "") -> None:
         if name == "sketch":
             check_encoder(part.encoder)
             width = part.encoder.width
-        if (warp := fields.pop("warp", None)) is not None:
-            width = width_after(warp, width)
-        if name == "fuzzy_gaussians":
-            are_alike = part.classes.shape == part.log_weights.shape == part.centres.shape[:1]
-            is_share = 0 <= part.doubt <= 1 and 0 < part.n_classes <= 2**16
-            is_sound = are_alike and is_share and are_places(part.classes, part.n_classes)
-            require_sound(is_sound, "a rule")
         if name != "encoder":
             check_part(list(fields.values()), width)
 

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import Array, like, namespace
+from elmwood._arrays.backend import Array, is_sparse, like, namespace
 from elmwood._basis.log_scales import LogScales, learn_log_scales
 from elmwood._data.blocks.rows import Block
 from elmwood._records import record
 
 KNEE = 32.0
-_LEAST_GAIN = 1.15
 _MOST_JUDGED, _ROWS_A_JUDGED = 48, 8
 # In variances of the noise, more than fitting one far row can gain; and as a share
 # of what the feature's logarithm explains.
@@ -54,9 +52,9 @@ def _softly_clipped(z: Array) -> Array:
 
 
 def learn_scales(sample: Block, are_amounts: bool) -> Scales | None:
-    if sparse.issparse(sample.x):
+    if is_sparse(sample.x):
         return None
-    logs, _ = learn_log_scales(sample.x, _LEAST_GAIN)
+    logs, _ = learn_log_scales(sample.x)
     repeated = _acting_linearly(logs, sample) if are_amounts and len(logs) else logs.columns[:0]
     return Scales(logs, repeated, 1 / sample.x[:, repeated].std(axis=0))
 
@@ -70,8 +68,8 @@ def _acting_linearly(logs: LogScales, sample: Block) -> Array:
     raw = raw - raw.mean(axis=0)
     alone = ((t.T @ raw) ** 2).sum(axis=0) / (raw * raw).sum(axis=0)
     judged = np.argsort(-alone, kind="stable")[: min(_MOST_JUDGED, len(t) // _ROWS_A_JUDGED)]
-    bent = logs[judged].of(sample.x)
-    design = np.hstack([raw[:, judged], bent, bent * bent, bent * bent * bent])
+    logged = logs[judged].of(sample.x)
+    design = np.hstack([raw[:, judged], logged, logged * logged, logged * logged * logged])
     design -= design.mean(axis=0)
     design /= np.maximum(np.linalg.norm(design, axis=0), 1e-300)
     inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(design.shape[1]))
