@@ -168,7 +168,7 @@ def test_cholesky_factors_choose_the_ridge_that_the_host_does(noise, device, mon
 
 
 def test_eigenvectors_too_large_for_the_device_are_found_on_the_host(device, monkeypatch):
-    monkeypatch.setattr("elmwood._arrays.linalg._MOST_TENSOR_EIGH", 50)
+    monkeypatch.setattr("elmwood._arrays.linalg._MAX_TENSOR_EIGH", 50)
     monkeypatch.setattr(namespace(tensor(X, device)).linalg, "eigh", None)
     host = elmwood.ELMRegressor(200, random_state=0).fit(X[:100], Y[:100])
     found = clone(host).set_params(device=device).fit(X[:100], Y[:100])

@@ -10,7 +10,7 @@ TF32_ROUNDING = 2.0**-10
 _BLOCK_SHARE = 1 / 16
 _BLOCK_ROWS = (256, 2**15)
 # Pinned memory is never paged out, so larger arrays are copied plainly.
-_MOST_PINNED = 2**28
+_MAX_PINNED = 2**28
 # The host may run this many uploads ahead of the device. A block takes up to three.
 _AHEAD = 6
 # The A100's, H100's and B200's tensor cores multiply float64 as fast as their others do float32.
@@ -40,7 +40,7 @@ def uploaded(tensor: Any, device: str) -> Any:
     """
     import torch
 
-    if tensor.nbytes > _MOST_PINNED:
+    if tensor.nbytes > _MAX_PINNED:
         return tensor.to(device)
     work = torch.cuda.current_stream(device)
     copies, queued = _lane(work.device)

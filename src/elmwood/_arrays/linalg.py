@@ -20,7 +20,7 @@ from elmwood._arrays.elementwise import compiled_for
 
 _LAPACK_BLOCK = 32
 # cuSOLVER counts its workspace in 32 bits, and refuses matrices not much larger.
-_MOST_TENSOR_EIGH = 23_000
+_MAX_TENSOR_EIGH = 23_000
 
 
 def adjoint(matrix: Array) -> Array:
@@ -114,7 +114,7 @@ def triangular_root(matrix: Array) -> Array:
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
     """The rising eigenvalues and the eigenvectors of a Hermitian matrix, by its lower triangle."""
-    if is_tensor(matrix) and len(matrix) > _MOST_TENSOR_EIGH:
+    if is_tensor(matrix) and len(matrix) > _MAX_TENSOR_EIGH:
         values, vectors = np.linalg.eigh(to_host(matrix))
         return like(values, matrix.real), like(vectors, matrix)
     values, vectors = namespace(matrix).linalg.eigh(matrix)

@@ -7,10 +7,10 @@ import numpy as np
 
 from elmwood._solvers.descent import lbfgs, scg
 from elmwood._solvers.descent.curvature import Measured, Parabola
-from elmwood._solvers.descent.run import Callback, Objective, Result, Run, Status, Vector
+from elmwood._solvers.descent.run import Callback, LossAndGradient, Result, Run, Status, Vector
 from elmwood._solvers.descent.secant import Secant
 
-__all__ = ["SOLVERS", "Callback", "Objective", "Result", "Status", "Vector", "minimize"]
+__all__ = ["SOLVERS", "Callback", "LossAndGradient", "Result", "Status", "Vector", "minimize"]
 
 _DESCEND: dict[str, Callable[[Run], None]] = {
     "scg": partial(scg.descend, source=Measured),
@@ -22,7 +22,7 @@ SOLVERS = tuple(_DESCEND)
 
 
 def minimize(
-    objective: Objective,
+    objective: LossAndGradient,
     start: Vector,
     *,
     solver: str,

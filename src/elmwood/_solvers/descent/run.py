@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
-Objective = Callable[[Vector], tuple[float, Vector]]
+LossAndGradient = Callable[[Vector], tuple[float, Vector]]
 Callback = Callable[[Vector, float], bool | None]
 
 # One short step says little about convergence, so progress is judged over several.
@@ -71,7 +71,7 @@ class Run:
 
     def __init__(
         self,
-        objective: Objective,
+        objective: LossAndGradient,
         start: Vector,
         *,
         max_iter: int,
@@ -122,17 +122,17 @@ class Run:
             self._stop(Status.CALLBACK, "The callback stopped the run.")
         self._check()
 
-    def give_up(self, promised_step: Vector | None = None) -> None:
+    def give_up(self, predicted_step: Vector | None = None) -> None:
         """End a run in which no step lowers the loss.
 
-        That is convergence only if the step that the curvature promised was too small to matter.
+        That is convergence only if the step that the curvature predicted was too small to matter.
         """
         x, loss, gradient, _ = self.point
-        if promised_step is not None and not promised_step.any():
-            promised_step = None  # the curvature overflowed
-        negligible = promised_step is not None and (
-            -gradient.dot(promised_step) / 2 <= max(self._ftol, _RESOLUTION) * abs(loss)
-            or _largest(promised_step) <= _RESOLUTION * _largest(x)
+        if predicted_step is not None and not predicted_step.any():
+            predicted_step = None  # the curvature overflowed
+        negligible = predicted_step is not None and (
+            -gradient.dot(predicted_step) / 2 <= max(self._ftol, _RESOLUTION) * abs(loss)
+            or _largest(predicted_step) <= _RESOLUTION * _largest(x)
         )
         if negligible:
             self._stop(Status.CONVERGED, "The loss is as low as its rounding allows.")

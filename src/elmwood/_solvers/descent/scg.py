@@ -9,7 +9,7 @@ from elmwood._solvers.descent.run import Run, Vector
 _WORST_RATIO = -8.0
 # The ratio nears 2 if the loss is still falling in a straight line at the end of the step.
 _SHORT_RATIO = 1.8
-_MOST_REJECTIONS = 30
+_MAX_REJECTIONS = 30
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -17,10 +17,10 @@ def descend(run: Run, source: type[Measured]) -> None:
     """Iterate until `run` is finished."""
     while not run.finished:
         start = run.point
-        promised_step = _descend_until_stuck(run, source(run))
+        predicted_step = _descend_until_stuck(run, source(run))
         # A poor estimate or direction can get stuck, so only a fresh start may end the run.
         if run.point is start and not run.finished:
-            run.give_up(promised_step)
+            run.give_up(predicted_step)
 
 
 def _descend_until_stuck(run: Run, source: Measured) -> Vector:
@@ -60,7 +60,7 @@ def _descend_until_stuck(run: Run, source: Measured) -> Vector:
         n_steps += accepted
         n_rejections = 0 if accepted else n_rejections + 1
         n_ties = n_ties + 1 if trial.loss == here.loss else 0
-        if run.finished or n_ties == 2 or n_rejections == _MOST_REJECTIONS:
+        if run.finished or n_ties == 2 or n_rejections == _MAX_REJECTIONS:
             return first_step
 
         if source.observe(here, trial, length, accepted):

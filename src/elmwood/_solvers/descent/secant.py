@@ -10,9 +10,9 @@ _MEMORY = 16
 _DECAY, _FLOOR = 0.8, 0.01
 # One step may lower the model's curvature to this share (Powell's damping), which keeps the
 # model positive where the loss is concave or noisy.
-_LEAST_SHARE = 0.2
+_MIN_SHARE = 0.2
 # A rejected step that met this many times the expected curvature says little about this place.
-_MOST_SHARE = 100.0
+_MAX_SHARE = 100.0
 
 
 class Secant(Measured):
@@ -61,12 +61,12 @@ class Secant(Measured):
     def observe(self, here: Point, trial: Point, length: float, accepted: bool) -> bool:
         step, change = trial.x - here.x, trial.gradient - here.gradient
         found, expected = step.dot(change), length * step.dot(self._product)
-        if not accepted and not (trial.finite and expected < found < _MOST_SHARE * expected):
+        if not accepted and not (trial.finite and expected < found < _MAX_SHARE * expected):
             return False
-        if found < _LEAST_SHARE * expected:
-            share = (1 - _LEAST_SHARE) * expected / (expected - found)
+        if found < _MIN_SHARE * expected:
+            share = (1 - _MIN_SHARE) * expected / (expected - found)
             change = share * change + (1 - share) * length * self._product
-            found = _LEAST_SHARE * expected
+            found = _MIN_SHARE * expected
         if found > 0:
             self._product = change / length
             self._remember(step, change, found**-0.5)

@@ -1,1 +1,1 @@
-"""Solving for the output weights."""
+"""Ridge regression and the pseudoinverse, with the choice of alpha."""

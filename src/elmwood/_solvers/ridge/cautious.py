@@ -41,12 +41,6 @@ def probes_of(x: Array, low: Array, high: Array, rng: np.random.Generator) -> Ar
     return np.where(is_binary, np.where(shares < 0.5, least, most), low + shares * (high - low))
 
 
-class RidgePath(LeaveOneOut):
-    @property
-    def squares(self) -> Array:
-        return self.path.squares
-
-
 def cautious_ridge(
     rows: Block, layer: Layer, probes: Array, alpha: float | None = None, least: float = 0
 ) -> CautiousFit:
@@ -61,4 +55,6 @@ def cautious_ridge(
     risks = path.errors(alphas) / weights.sum() * magnifications
     alpha = float(alphas[best := int(risks.argmin())])
     machine, scores = Machine(layer, *path.readout(alpha)), targets - path.residuals(alpha)
-    return CautiousFit(machine, alpha, scores[sets], risks[best], magnifications[best])
+    return CautiousFit(
+        machine, alpha, scores[sets], float(risks[best]), float(magnifications[best])
+    )

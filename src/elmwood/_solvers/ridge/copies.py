@@ -10,12 +10,12 @@ from elmwood._data.blocks.rows import Block, Rows, sample_index
 from elmwood._solvers.ridge.solution import Solution, Unseen
 
 # Nodes cannot memorise more rows than this, and reading a large table again is dear.
-MOST_ROWS_A_NODE, _MOST_CELLS = 16, 2**18
+MOST_ROWS_A_NODE, _MAX_CELLS = 16, 2**18
 
 
 def with_copies_merged(solve: Callable[[Rows], Solution], rows: Rows, n_nodes: int) -> Solution:
     """For a given ridge, merging changes no weight. It changes its choice, and left-out scores."""
-    is_small = rows.n_rows * rows.input_cells <= _MOST_CELLS and rows.parts is None
+    is_small = rows.n_rows * rows.input_cells <= _MAX_CELLS and rows.parts is None
     if not is_small or rows.n_rows > MOST_ROWS_A_NODE * n_nodes:
         return solve(rows)
     block = rows.sample(rows.n_rows, np.random.default_rng(0))

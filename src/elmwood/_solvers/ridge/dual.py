@@ -1,8 +1,8 @@
-# mypy: disable-error-code="arg-type, no-any-return"
 """Ridge and the pseudoinverse when nodes outnumber rows: β = Hᴴ (H Hᴴ + alpha I)⁻¹ T."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtri
@@ -19,6 +19,7 @@ from elmwood._arrays.linalg import (
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows, sample_index
 from elmwood._solvers.ridge.alpha import best_alpha
+from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.rounding import (
     DOUBLE_ROUNDING,
     is_trustworthy,
@@ -31,7 +32,7 @@ _CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class _Answer:
+class _DualFit:
     """`dual` is (H Hᴴ + alpha I)⁻¹ T, and ‖whiten(v)‖² is vᴴ (H Hᴴ + alpha I)⁻¹ v."""
 
     beta: Array
@@ -48,19 +49,21 @@ class _Contrasts:
     Merely centring them would leave H Hᴴ singular. Without an intercept, `mirror` is None.
     """
 
-    mirror: Array
+    mirror: Array | None
 
     def of(self, rows: Array) -> Array:
-        return rows if self.mirror is None else self._reflected(rows)[1:]
+        return rows if self.mirror is None else _reflected(rows, self.mirror)[1:]
 
     def back(self, contrasts: Array) -> Array:
         if self.mirror is None:
             return contrasts
         xp = namespace(contrasts)
-        return self._reflected(xp.concat([xp.zeros_like(contrasts[:1]), contrasts]))
+        return _reflected(xp.concat([xp.zeros_like(contrasts[:1]), contrasts]), self.mirror)
 
-    def _reflected(self, rows: Array) -> Array:
-        return rows - self.mirror[:, None] * (like(self.mirror, rows) @ rows / self.mirror[0])
+
+def _reflected(rows: Array, mirror: Array) -> Array:
+    reflected: Array = rows - mirror[:, None] * (like(mirror, rows) @ rows / mirror[0])
+    return reflected
 
 
 def solve_dual(rows: Rows, layer: Layer, ridge: Ridge) -> Solution:
@@ -80,68 +83,65 @@ def solve_dual(rows: Rows, layer: Layer, ridge: Ridge) -> Solution:
     largest = float(squared_norms(hidden).sum()) ** 0.5
     hidden, right = contrasts.of(hidden), contrasts.of(targets * roots)
     cutoff = rank_cutoff(largest, len(block), layer.size, rows.backend.dtype)
-    answer = _solve(hidden, right, ridge.alpha, contrasts, cutoff)
+    fit = _solve(hidden, right, ridge.alpha, contrasts, cutoff)
 
     def left_out(most: int, rng: np.random.Generator) -> Block:
         if len(block) == 1:
             return HOST.put(Block(0 * targets, targets, weights))
         chosen = np.arange(len(block))[sample_index(len(block), most, rng)]
         units = like(np.arange(len(block))[:, None] == chosen, targets)
-        diagonal = squared_norms(answer.whiten(contrasts.of(units)).T)[:, None]
-        residuals = (contrasts.back(answer.dual) / roots)[chosen] / diagonal
+        diagonal = squared_norms(fit.whiten(contrasts.of(units)).T)[:, None]
+        residuals = (contrasts.back(fit.dual) / roots)[chosen] / diagonal
         found = HOST.put((targets[chosen] - residuals, targets[chosen], weights[chosen]))
         return Unseen(*found, lambda: HOST.put(block.x)[chosen])
 
-    intercept = (target_mean - hidden_mean @ answer.beta) * ridge.fit_intercept
-    kept = Block(*(p if p is None else p.copy() for p in vars(HOST.put(block)).values()))
-    method = f"{answer.method}, in the dual form"
+    intercept = (target_mean - hidden_mean @ fit.beta) * ridge.fit_intercept
+    kept = deepcopy(HOST.put(block))
+    method = f"{fit.method}, in the dual form"
     return Solution(
-        layer, answer.beta, intercept, answer.alpha, rows.backend.dtype, method, kept, left_out
+        layer, fit.beta, intercept, fit.alpha, rows.backend.dtype, method, kept, left_out
     )
 
 
 def _solve(
     hidden: Array, right: Array, alpha: float | None, contrasts: _Contrasts, cutoff: float
-) -> _Answer:
+) -> _DualFit:
     xp = namespace(hidden)
     if float(squared_norms(hidden).sum()) <= cutoff**2:
-        return _Answer(0 * adjoint(hidden) @ right, right, alpha or 1.0, "No solve", lambda v: v)
+        return _DualFit(0 * adjoint(hidden) @ right, right, alpha or 1.0, "No solve", lambda v: v)
     gram = hidden @ adjoint(hidden)
     shift, wants_less = alpha, False
     if shift is None:
         squares, vectors = eigh(gram)
-        low = max(smallest_shift(gram, DOUBLE_ROUNDING), cutoff**2)
-        shift, wants_less = _leave_one_out(xp.abs(squares), vectors, right, contrasts, low)
+        floor = max(smallest_shift(gram, DOUBLE_ROUNDING), cutoff**2)
+        path = RidgePath(xp.abs(squares), vectors, adjoint(vectors) @ right, floor)
+        shift, wants_less = _best_alpha(path, contrasts)
     if not wants_less and (factor := cholesky(gram, shift)) is not None:
         dual = solve_cholesky(factor, right)
         if is_trustworthy(gram, factor, dual, (dual.conj() * right).real.sum(0), DOUBLE_ROUNDING):
             beta = adjoint(hidden) @ dual
-            return _Answer(beta, dual, shift, "Cholesky", lambda v: solve_lower(factor, v))
+            return _DualFit(beta, dual, shift, "Cholesky", lambda v: solve_lower(factor, v))
     vectors, values, across = xp.linalg.svd(hidden, full_matrices=False)
-    if alpha is None:
-        alpha, _ = _leave_one_out(values**2, vectors, right, contrasts, cutoff**2)
-    inverses = (1 / (values**2 + max(alpha, cutoff**2)))[:, None]
-    inside, is_kept = adjoint(vectors) @ right, values > cutoff
-    gains = values[is_kept] / (values[is_kept] ** 2 + alpha)
-    beta = adjoint(across[is_kept]) @ (gains[:, None] * inside[is_kept])
-    dual = vectors @ (inverses * inside)
-    return _Answer(beta, dual, alpha, "SVD", lambda v: xp.sqrt(inverses) * (adjoint(vectors) @ v))
+    path = RidgePath(values**2, vectors, adjoint(vectors) @ right, cutoff**2)
+    alpha = _best_alpha(path, contrasts)[0] if alpha is None else alpha
+    primal = replace(path, vectors=adjoint(across), right=values[:, None] * path.right)
+    beta, shift = primal.truncated().beta(alpha), max(alpha, path.floor)
+    whitening = adjoint(vectors / xp.sqrt(path.squares + shift))
+    return _DualFit(beta, path.beta(shift), alpha, "SVD", lambda v: whitening @ v)
 
 
-def _leave_one_out(
-    squares: Array, vectors: Array, right: Array, contrasts: _Contrasts, low: float
-) -> tuple[float, bool]:
-    inside = adjoint(vectors) @ right
-    vectors = contrasts.back(vectors)
-    shares = abs(vectors) ** 2
+def _best_alpha(path: RidgePath, contrasts: _Contrasts) -> tuple[float, bool]:
+    """`best_alpha` by leave-one-out error, on the path of the dual coefficients."""
+    path = replace(path, vectors=contrasts.back(path.vectors))
+    shares = abs(path.vectors) ** 2
 
     def error_of(alpha: float) -> float:
-        inverses = 1 / (squares + alpha)
-        residuals = vectors @ (inverses[:, None] * inside) / (shares @ inverses)[:, None]
-        # Near interpolation all the errors hang on a few numbers, which may be small by luck.
-        # So a ridge is judged by the most that its error could well be.
+        inverses = 1 / (path.squares + alpha)
+        residuals = path.beta(alpha) / (shares @ inverses)[:, None]
+        # Near interpolation all the errors hang on a few numbers, which may be small by chance.
+        # So a ridge is judged by an upper confidence bound on its error.
         lost = alpha * inverses
         freedom = float(lost.sum() ** 2 / (lost @ lost))
         return float(squared_norms(residuals).sum()) * freedom / float(chdtri(freedom, _CONFIDENCE))
 
-    return best_alpha(error_of, low, 10 * float(squares.sum()))
+    return best_alpha(error_of, path.floor, 10 * float(path.squares.sum()))

@@ -1,4 +1,4 @@
-"""What every readout solver is asked, and what it answers."""
+"""What the ridge solvers are given, and what every readout solver gives back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
