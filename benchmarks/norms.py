@@ -18,9 +18,10 @@ from benchmarks import data, harness
 from elmwood._arrays.threads import serial_blas
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.sums import copy_inputs
-from elmwood._solvers.norms.misfit import Summed
-from elmwood._solvers.norms.newton import Limits, minimise
-from elmwood._solvers.norms.norms import Sparse
+from elmwood._solvers.norms import norms
+from elmwood._solvers.norms.datafit import GramDatafit
+from elmwood._solvers.norms.newton import proximal_newton
+from elmwood._solvers.norms.problem import PenalisedProblem
 from elmwood._solvers.ridge.ridge import moments_of
 
 TABLES = ["concrete", "abalone", "california_housing"]
@@ -62,8 +63,9 @@ def lasso_on(hidden, y, alpha):
     given = SimpleNamespace(size=hidden.shape[1], write=copy_inputs)
     with serial_blas():
         moments = moments_of(Rows.of(Block(hidden, y[:, None])), given)
-        misfit = Summed.of(moments, np.ones(1), fit_intercept=True)
-        return minimise(misfit, Sparse(), alpha, misfit.origin(), Limits(1e-6, 200))
+        datafit = GramDatafit.of(moments, np.ones(1), fit_intercept=True)
+        problem = PenalisedProblem(datafit, norms.ElasticNet(), alpha, 1e-6, 200)
+        return proximal_newton(problem, datafit.origin())
 
 
 def lasso_row(name, table, n_nodes, share):

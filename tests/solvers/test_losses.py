@@ -9,6 +9,11 @@ from sklearn import linear_model, metrics
 
 from elmwood._solvers import losses
 from elmwood._solvers.losses import LogLink, Loss, weighted_quantile
+from elmwood._solvers.norms.datafit import RowDatafit
+from elmwood._solvers.norms.design import DesignMatrix
+from elmwood._solvers.norms.norms import ElasticNet, PowerNorm, SmoothLoss
+from elmwood._solvers.norms.problem import PenalisedProblem
+from elmwood._solvers.norms.solve import solve
 
 
 class Poisson(Loss):
@@ -160,11 +165,34 @@ def claims():
     return x, rng.gamma(3, np.exp(x @ [0.3, -0.2, 0.1]))
 
 
+def penalised(loss, penalty, weight, x, targets):
+    """The same, by the library's own solvers, as (columns + 1, outputs)."""
+    matrix, ones = np.c_[x, np.ones(len(x))], np.ones((len(x), 1))
+    design = DesignMatrix(matrix.__getitem__, *matrix.shape, 0 * x[0], is_held=True)
+    level = loss.intercept(targets.T, ones[:, 0])
+    datafit = RowDatafit(design, targets, ones, SmoothLoss(loss, targets), level, targets.std(0))
+    found = solve(PenalisedProblem(datafit, penalty, weight, 1e-12, 50), datafit.origin())
+    assert found.has_converged
+    return found.point
+
+
 @pytest.mark.parametrize(("loss", "power"), [(Poisson(), 1), (Tweedie(1.5), 1.5), (Gamma(), 2)])
 def test_new_likelihoods_fit_as_scikit_learns_do(claims, loss, power):
-    theirs = linear_model.TweedieRegressor(power=power, alpha=0, tol=1e-10).fit(*claims)
-    expected = np.append(theirs.coef_, theirs.intercept_)
-    np.testing.assert_allclose(newton(loss, *claims, 10), expected, atol=1e-6)
+    x, y = claims
+    both = np.c_[y, y[::-1]]
+    for beta, target in zip(penalised(loss, PowerNorm(2), 10, x, both).T, both.T, strict=True):
+        theirs = linear_model.TweedieRegressor(power=power, alpha=20 / len(x), tol=1e-10)
+        theirs.fit(x, target)
+        np.testing.assert_allclose(beta, np.append(theirs.coef_, theirs.intercept_), atol=1e-6)
+
+
+def test_a_loss_takes_any_convex_penalty(claims):
+    x, labels = claims[0], claims[1] > 3
+    theirs = linear_model.LogisticRegression(alpha=10, l1_ratio=1, solver="saga", tol=1e-10)
+    expected = np.append(theirs.set_params(random_state=0).fit(x, labels).coef_, theirs.intercept_)
+    found = penalised(losses.LogisticLoss(), ElasticNet(), 10, x, 1.0 * labels[:, None])[:, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert 0 < np.count_nonzero(found[:-1]) < 3
 
 
 def test_a_new_pinball_loss_fits_as_scikit_learns_does(claims):

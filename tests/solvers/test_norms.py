@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from elmwood import ELMClassifier, ELMRegressor
-from elmwood._solvers.norms import problem
+from elmwood._solvers.norms import admm, newton
 
 INF = np.inf
 
@@ -152,14 +152,14 @@ def test_two_classes_and_few_rows_agree(settings, n_classes, n_rows):
     ids=str,
 )
 @pytest.mark.parametrize("n_rows", [25, 90])
-def test_splitting_agrees_for_values(settings, n_rows, monkeypatch):
-    monkeypatch.setattr(problem.Problem, "_most_sweeps", lambda _: 3000)
-    monkeypatch.setattr(problem, "minimise", None)
+def test_admm_agrees_for_values(settings, n_rows, monkeypatch):
+    monkeypatch.setattr(admm, "max_sweeps", lambda _: 3000)
+    monkeypatch.setattr(newton, "local_datafit", None)
     assert abs(excess(*data(n_rows, 3), 40, alpha=0.3, **settings)) < 1e-4
 
 
-def test_newtons_method_finishes_what_splitting_leaves(monkeypatch):
-    monkeypatch.setattr(problem.Problem, "_most_sweeps", lambda _: 4)
+def test_newtons_method_finishes_what_admm_leaves(monkeypatch):
+    monkeypatch.setattr(admm, "max_sweeps", lambda _: 4)
     assert abs(excess(*data(n_outputs=3), alpha=0.3, loss_norm=1)) < 1e-4
 
 

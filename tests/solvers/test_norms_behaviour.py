@@ -262,7 +262,7 @@ def test_degenerate_data_gives_a_finite_model(settings):
 def test_hidden_outputs_too_large_to_hold_give_the_same_model(monkeypatch):
     x, y = friedman()
     held = fitted(x, y, 30, loss_norm=1).predict(x)
-    monkeypatch.setattr(design, "_MOST_BYTES", 0)
+    monkeypatch.setattr(design, "_MAX_BYTES", 0)
     np.testing.assert_allclose(fitted(x, y, 30, loss_norm=1).predict(x), held, atol=1e-6)
 
 

@@ -7,8 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Rows
-from elmwood._solvers.norms.fit import Request, fit_norms
-from elmwood._solvers.norms.newton import Limits
+from elmwood._solvers.norms.fit import fit_norms
 from elmwood._solvers.ridge.ridge import fit_ridge
 from elmwood._solvers.ridge.solution import Ridge, Solution
 from elmwood._solvers.settings import ReadoutSettings
@@ -27,21 +26,13 @@ def fit_readout(
     `ridge_alpha` is an alpha that is known to suit ridge regression on these nodes. It stands in
     for cross-validation, which would flatter nodes that were chosen on the same rows.
     """
+    if settings.alpha is not None:
+        ridge_alpha = None
     if settings.is_ridge or (settings.alpha == 0 and settings.loss_norm == 2):
         alpha = ridge_alpha if settings.alpha is None else settings.alpha
         ridge = Ridge(alpha, settings.fit_intercept)
         return fit_ridge(rows, layer, ridge, any_precision=settings.any_precision)
-    request = Request(
-        settings.objective(rows.n_outputs),
-        settings.alpha,
-        settings.fit_intercept,
-        Limits(settings.tol, settings.max_iter),
-        settings.target_scales * np.ones(rows.n_outputs),
-        settings.has_classes,
-        settings.any_precision,
-        ridge_alpha if settings.alpha is None else None,
-    )
-    solution = fit_norms(rows, layer, request, rng).solution
+    solution = fit_norms(rows, layer, settings, rng, ridge_alpha)
     if not solution.has_converged:
         message = (
             f"The readout did not converge to tol={settings.tol:g}: it stopped after "

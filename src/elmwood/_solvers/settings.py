@@ -1,21 +1,23 @@
 """What a readout minimises, under the names of the estimators' parameters."""
 
+import math
 from dataclasses import dataclass
 
 from elmwood._arrays.backend import Array
-from elmwood._solvers.norms.objective import (
-    LOSSES,
-    MOST_ORDER,
-    PENALTIES,
-    Objective,
-    exponent,
-    loss_named,
-    penalty_named,
+from elmwood._solvers.norms.norms import (
+    ConcaveNorm,
+    ElasticNet,
+    HuberNorm,
+    MaxNorm,
+    Norm,
+    PowerNorm,
 )
-from elmwood._solvers.norms.powers import Powers
+from elmwood._solvers.norms.objective import NormObjective
 
-MAX_ORDER = MOST_ORDER
-LOSS_NAMES, PENALTY_NAMES = tuple(LOSSES), tuple(PENALTIES)
+MAX_ORDER = 100
+LOSS_NAMES, PENALTY_NAMES = ("huber",), ("elastic_net",)
+# In a loss of an order below 1, an error this small beside the spread of y counts as none.
+_EXACT, _EXACT_FOR_CLASSES = 1e-6, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -49,19 +51,38 @@ class ReadoutSettings:
     @property
     def is_robust(self) -> bool:
         """Whether the loss lets outliers count for less than squared loss does."""
-        return self.objective(1).loss.is_robust
+        return self._loss(by_row=False).is_robust
 
     @property
     def is_sparse(self) -> bool:
-        return self.objective(1).penalty.is_sparse
+        return self._penalty().is_sparse
 
-    def objective(self, n_outputs: int) -> Objective:
+    def objective(self, n_outputs: int) -> NormObjective:
         # Taken apart, each class of many is rare, and a robust loss would treat it as outliers.
-        by_row = self.has_classes and n_outputs > 2
-        loss = loss_named(self.loss_norm, self.huber_threshold, by_row)
-        penalty = penalty_named(self.penalty_norm, self.l1_ratio, self.sparse_by == "node")
-        powers = (
-            exponent(self.loss_power or "auto", loss),
-            exponent(self.penalty_power or "auto", penalty),
-        )
-        return Objective(loss, penalty, Powers(*powers))
+        loss, penalty = self._loss(by_row=self.has_classes and n_outputs > 2), self._penalty()
+        exponents = _exponent(self.loss_power, loss), _exponent(self.penalty_power, penalty)
+        return NormObjective(loss, penalty, *exponents)
+
+    def _loss(self, *, by_row: bool) -> Norm:
+        if self.loss_norm == "huber":
+            return HuberNorm(ties_outputs=by_row)
+        if (order := float(self.loss_norm)) < 1:
+            return ConcaveNorm(order, _EXACT_FOR_CLASSES if by_row else _EXACT, ties_outputs=by_row)
+        if order == math.inf:
+            return MaxNorm(ties_outputs=by_row)
+        return PowerNorm(order, ties_outputs=by_row and order != 2)
+
+    def _penalty(self) -> Norm:
+        by_node = self.sparse_by == "node"
+        if self.penalty_norm == "elastic_net":
+            return ElasticNet(float(self.l1_ratio), 1.0 - self.l1_ratio, ties_outputs=by_node)
+        if (order := float(self.penalty_norm)) < 1:
+            return ConcaveNorm(order, ties_outputs=by_node)
+        if order == 1:
+            return ElasticNet(ties_outputs=by_node)
+        return MaxNorm() if order == math.inf else PowerNorm(order)
+
+
+def _exponent(power: float | None, norm: Norm) -> float:
+    """What a norm's total is raised to, so that the norm itself has this power."""
+    return 1.0 if power is None else power / (norm.degree or 1)

@@ -9,15 +9,15 @@ from elmwood._arrays.backend import Array
 from elmwood._solvers.norms.factor import add_scaled, backward, compiled, extend, forward, remove
 
 _FIRST_BATCH = 8
-_MOST_ROUNDS = 500
+_MAX_ROUNDS = 500
 _SLACK = 1e-9
 
 
 @compiled
 def lasso_rounds(
-    gram: Array, pull: Array, beta: Array, slopes: Array, positive: bool, damping: float
+    gram: Array, right: Array, beta: Array, slopes: Array, positive: bool, damping: float
 ) -> bool:
-    """Updates `beta` and `pull`. False if the factor needs more damping."""
+    """Updates `beta` and `right`. False if the factor needs more damping."""
     size, count, is_settled = len(beta), 0, True
     nodes, diagonal = np.empty(size, np.int64), np.empty(size)
     signs, values, half = np.empty(size), np.empty(size), np.empty(size)
@@ -26,18 +26,18 @@ def lasso_rounds(
         diagonal[j] = max(gram[j, j], 1e-300)
         if beta[j]:
             nodes[count], count = j, count + 1
-            is_settled &= abs(pull[j] - np.sign(beta[j]) * slopes[j]) <= _SLACK * slopes[j]
-    for _ in range(_MOST_ROUNDS):
-        n_old, count = count, _admit(pull, beta, slopes, diagonal, positive, nodes, count, batch)
+            is_settled &= abs(right[j] - np.sign(beta[j]) * slopes[j]) <= _SLACK * slopes[j]
+    for _ in range(_MAX_ROUNDS):
+        n_old, count = count, _admit(right, beta, slopes, diagonal, positive, nodes, count, batch)
         if is_settled and count == n_old:
             break
         for i in range(count):
-            values[i], signs[i] = beta[nodes[i]], np.sign(beta[nodes[i]] or pull[nodes[i]])
-            half[i] = pull[nodes[i]] - slopes[nodes[i]] * signs[i]
+            values[i], signs[i] = beta[nodes[i]], np.sign(beta[nodes[i]] or right[nodes[i]])
+            half[i] = right[nodes[i]] - slopes[nodes[i]] * signs[i]
         if not extend(factor, gram, nodes, n_factored, count, damping):
             return False
         n_factored = _walk(factor, nodes, values, signs, half, count)
-        fall, rounding, n_new = _move(gram, pull, beta, slopes, nodes, values, n_factored)
+        fall, rounding, n_new = _move(gram, right, beta, slopes, nodes, values, n_factored)
         if is_settled and not fall > rounding:
             break
         count, is_settled = n_factored, True
@@ -47,7 +47,7 @@ def lasso_rounds(
 
 @compiled
 def _admit(
-    pull: Array,
+    right: Array,
     beta: Array,
     slopes: Array,
     diagonal: Array,
@@ -59,7 +59,7 @@ def _admit(
     """Append the idle nodes that would gain most, and give the new count."""
     gains, waiting, n_waiting = np.empty(len(beta)), np.empty(len(beta), np.int64), 0
     for j in range(len(beta)):
-        excess = (pull[j] if positive else abs(pull[j])) - (1 + _SLACK) * slopes[j]
+        excess = (right[j] if positive else abs(right[j])) - (1 + _SLACK) * slopes[j]
         if excess > 0 and not beta[j]:
             gains[n_waiting], waiting[n_waiting] = excess / np.sqrt(diagonal[j]), j
             n_waiting += 1
@@ -73,7 +73,7 @@ def _admit(
 def _walk(factor: Array, nodes: Array, values: Array, signs: Array, half: Array, count: int) -> int:
     """Go to the minimum for these signs, dropping each node that reaches zero. Gives the count.
 
-    `half` comes as the downhill gradient, and is kept as that times the factor's inverse.
+    `half` comes as the negative gradient, and is kept as that times the factor's inverse.
     """
     step = np.empty(count)
     forward(factor, half[:count])
@@ -98,20 +98,20 @@ def _walk(factor: Array, nodes: Array, values: Array, signs: Array, half: Array,
 
 @compiled
 def _move(
-    gram: Array, pull: Array, beta: Array, slopes: Array, nodes: Array, values: Array, count: int
+    gram: Array, right: Array, beta: Array, slopes: Array, nodes: Array, values: Array, count: int
 ) -> tuple[float, float, int]:
     """Gives the objective's fall, its rounding, and how many nodes are new."""
-    after, before, fall, rounding, n_new = np.zeros(len(beta)), pull.copy(), 0.0, 0.0, 0
+    after, before, fall, rounding, n_new = np.zeros(len(beta)), right.copy(), 0.0, 0.0, 0
     for i in range(count):
         after[nodes[i]] = values[i]
         rounding += 1e-16 * gram[nodes[i], nodes[i]] * values[i] ** 2
         n_new += not beta[nodes[i]]
     for j in range(len(beta)):
         if after[j] != beta[j]:
-            add_scaled(pull, beta[j] - after[j], gram[j])
+            add_scaled(right, beta[j] - after[j], gram[j])
     for j in range(len(beta)):
         if after[j] != beta[j]:
-            fall += (after[j] - beta[j]) * (before[j] + pull[j]) / 2
+            fall += (after[j] - beta[j]) * (before[j] + right[j]) / 2
             fall -= slopes[j] * (abs(after[j]) - abs(beta[j]))
             beta[j] = after[j]
     return fall, rounding, n_new

@@ -11,15 +11,15 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import solve_lower, squared_norms
 from elmwood._solvers.norms.lasso import lasso
-from elmwood._solvers.norms.quadratic import Quadratic, damped_factor, solved, square
+from elmwood._solvers.norms.quadratic import Quadratic, damped_factor, solve_factor, submatrix
 
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 _FIRST_BATCH = 16
 _TOLERANCE = 1e-10
 
 
 @dataclass(frozen=True)
-class _Ridge:
+class _WeightedRidge:
     variances: Array
     nodes: Array
     factors: list[Array]
@@ -29,18 +29,18 @@ class _Ridge:
 
 def group_lasso(loss: Quadratic, start: Array, slopes: Array) -> Array:
     """The β that minimises the loss of β - start plus the penalty. Slopes are above zero."""
-    about_zero = Quadratic(loss.grams, loss.pulls_after(-start))
+    about_zero = Quadratic(loss.grams, loss.right_after(-start))
     now = _ridge(about_zero, np.sqrt(squared_norms(start)) / slopes, slopes)
-    for _ in range(_MOST_STEPS):
-        pulls = about_zero.pulls_after(now.beta)
+    for _ in range(_MAX_STEPS):
+        right = about_zero.right_after(now.beta)
         # The same, without the cancellation.
-        pulls[now.nodes] = now.beta[now.nodes] / now.variances[now.nodes, None]
-        sizes = np.sqrt(squared_norms(pulls))
+        right[now.nodes] = now.beta[now.nodes] / now.variances[now.nodes, None]
+        sizes = np.sqrt(squared_norms(right))
         new = np.flatnonzero((sizes > slopes) & (now.variances == 0))
         new = new[np.argsort(slopes[new] / sizes[new])[: max(_FIRST_BATCH, len(now.nodes) // 2)]]
         if not len(nodes := np.concatenate([now.nodes, new])):
             break
-        hessian = _hessian(about_zero, now, nodes, pulls[nodes])
+        hessian = _hessian(about_zero, now, nodes, right[nodes])
         if (better := _step(about_zero, now, nodes, hessian, sizes[nodes], slopes)) is None:
             break
         now, fall = better, now.value - better.value
@@ -49,34 +49,34 @@ def group_lasso(loss: Quadratic, start: Array, slopes: Array) -> Array:
     return now.beta
 
 
-def _ridge(loss: Quadratic, variances: Array, slopes: Array) -> _Ridge:
-    nodes, beta, factors = np.flatnonzero(variances), np.zeros_like(loss.pulls), []
+def _ridge(loss: Quadratic, variances: Array, slopes: Array) -> _WeightedRidge:
+    nodes, beta, factors = np.flatnonzero(variances), np.zeros_like(loss.right), []
     for gram, own in loss.parts() if len(nodes) else ():
-        factors.append(damped_factor(square(gram, nodes), 1 / variances[nodes]))
-        beta[nodes, own] = solved(factors[-1], loss.pulls[nodes, own])
-    value = (slopes[nodes] ** 2 @ variances[nodes] - np.vdot(loss.pulls, beta)) / 2
-    return _Ridge(variances, nodes, factors, beta, float(value))
+        factors.append(damped_factor(submatrix(gram, nodes), 1 / variances[nodes]))
+        beta[nodes, own] = solve_factor(factors[-1], loss.right[nodes, own])
+    value = (slopes[nodes] ** 2 @ variances[nodes] - np.vdot(loss.right, beta)) / 2
+    return _WeightedRidge(variances, nodes, factors, beta, float(value))
 
 
-def _hessian(loss: Quadratic, now: _Ridge, nodes: Array, pulls: Array) -> Array:
+def _hessian(loss: Quadratic, now: _WeightedRidge, nodes: Array, right: Array) -> Array:
     hessian = np.zeros((len(nodes), len(nodes)))
     for k, (gram, own) in enumerate(loss.parts()):
-        novel = square(gram, nodes)
+        novel = submatrix(gram, nodes)
         if now.factors:
             explained = solve_lower(now.factors[k], novel[: len(now.nodes)])
             novel -= explained.T @ explained
-        hessian += novel * (pulls[:, own] @ pulls[:, own].T)
+        hessian += novel * (right[:, own] @ right[:, own].T)
     return hessian
 
 
 def _step(
-    loss: Quadratic, now: _Ridge, nodes: Array, hessian: Array, sizes: Array, slopes: Array
-) -> _Ridge | None:
+    loss: Quadratic, now: _WeightedRidge, nodes: Array, hessian: Array, sizes: Array, slopes: Array
+) -> _WeightedRidge | None:
     own, before = slopes[nodes], now.variances[nodes]
     # 1 / size is nearly linear in the variance, so aiming at 1 / size = 1 / slope is often exact.
     attempts = ((sizes**2 * (sizes / own - 1), 2), ((sizes**2 - own**2) / 2, 20))
-    for pull, n_lengths in attempts:
-        after = lasso(hessian, pull, before, 0 * own, positive=True)
+    for right, n_lengths in attempts:
+        after = lasso(hessian, right, before, 0 * own, positive=True)
         for length in 0.5 ** np.arange(n_lengths):
             variances = now.variances.copy()
             variances[nodes] = (1 - length) * before + length * after

@@ -6,11 +6,11 @@ Hidden nodes are nearly collinear, so coordinate descent would crawl.
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._solvers.norms.quadratic import LEAST_DAMPING
+from elmwood._solvers.norms.quadratic import MIN_DAMPING
 
 
 def lasso(
-    gram: Array, pull: Array, start: Array, slopes: Array, *, positive: bool = False
+    gram: Array, right: Array, start: Array, slopes: Array, *, positive: bool = False
 ) -> Array:
     """The β that minimises ½ dᵀ G d - pullᵀ d + Σ slope |β|, where d = β - start.
 
@@ -18,9 +18,9 @@ def lasso(
     """
     from elmwood._solvers.norms.active_set import lasso_rounds
 
-    pull, beta, slopes = (np.array(each, float) for each in (pull, start, slopes))
-    gram, damping = np.ascontiguousarray(gram, float), LEAST_DAMPING
-    while not lasso_rounds(gram, pull, beta, slopes, positive, damping):
+    right, beta, slopes = (np.array(each, float) for each in (right, start, slopes))
+    gram, damping = np.ascontiguousarray(gram, float), MIN_DAMPING
+    while not lasso_rounds(gram, right, beta, slopes, positive, damping):
         if (damping := 100 * damping) > 1e4:
             raise FloatingPointError
     return beta

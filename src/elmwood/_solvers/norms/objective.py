@@ -1,65 +1,54 @@
-"""The general objective, from the parameters that name it."""
+"""loss^a + alpha penalty^b, and its link to the plain sum loss + weight × penalty."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from elmwood._solvers.norms.norms import Concave, Huber, Largest, Norm, Power, Sparse
-from elmwood._solvers.norms.powers import Powers
+import numpy as np
 
-MOST_ORDER = 100
-# In a loss of an order below 1, an error this small beside the spread of y counts as none.
-_EXACT = 1e-6
-_EXACT_FOR_CLASSES = 1e-3
+from elmwood._solvers.norms.norms import ConcaveNorm, Norm
 
-LOSSES: dict[str, Callable[[float | None], Norm]] = {"huber": Huber}
-"""The losses that have a name rather than an order, each made from `huber_threshold`."""
-
-PENALTIES: dict[str, Callable[[float], Norm]] = {
-    "elastic_net": lambda l1_ratio: Sparse(l1_ratio, 1 - l1_ratio),
-}
-"""The penalties that have a name, each made from `l1_ratio`."""
+_MAX_EXPONENT = 600.0
 
 
 @dataclass(frozen=True)
-class Objective:
-    """loss ** powers.loss + alpha penalty ** powers.penalty, where each is a norm's total."""
+class NormObjective:
+    """The exponents are of the norms' totals. Sums are of logarithms, as high powers overflow."""
 
     loss: Norm
     penalty: Norm
-    powers: Powers
+    loss_exponent: float = 1.0
+    penalty_exponent: float = 1.0
+
+    @property
+    def is_plain_sum(self) -> bool:
+        return self.loss_exponent == self.penalty_exponent == 1
 
     @property
     def is_convex(self) -> bool:
-        terms = ((self.loss, self.powers.loss), (self.penalty, self.powers.penalty))
-        return all(not isinstance(n, Concave) and n.degree * power >= 1 for n, power in terms)
+        terms = ((self.loss, self.loss_exponent), (self.penalty, self.penalty_exponent))
+        return all(not isinstance(n, ConcaveNorm) and n.degree * power >= 1 for n, power in terms)
 
-    def log_factor(self, unit: float) -> float:
-        """The log of what alpha is multiplied by when y is divided by `unit`."""
-        degree = self.penalty.degree * self.powers.penalty - self.loss.degree * self.powers.loss
+    def log_alpha_shift(self, unit: float) -> float:
+        """What is added to log(alpha) when y is divided by `unit`."""
+        degree = self.penalty.degree * self.penalty_exponent - self.loss.degree * self.loss_exponent
         return degree * math.log(unit)
 
+    def log_rate(self, loss: float, penalty: float) -> float:
+        """log(weight / alpha) at which the plain sum has the same gradient, at these totals."""
+        return (
+            math.log(self.penalty_exponent / self.loss_exponent)
+            + (self.penalty_exponent - 1) * safe_log(penalty)
+            - (self.loss_exponent - 1) * safe_log(loss)
+        )
 
-def loss_named(order: float | str, threshold: float | None, by_row: bool) -> Norm:
-    if order in LOSSES:
-        return replace(LOSSES[str(order)](threshold), ties_outputs=by_row)
-    if float(order) < 1:
-        return Concave(float(order), _EXACT_FOR_CLASSES if by_row else _EXACT, ties_outputs=by_row)
-    return replace(_convex(float(order)), ties_outputs=by_row and order != 2)
-
-
-def penalty_named(order: float | str, l1_ratio: float, by_node: bool) -> Norm:
-    if order in PENALTIES:
-        return replace(PENALTIES[str(order)](float(l1_ratio)), ties_outputs=by_node)
-    if float(order) > 1:
-        return _convex(float(order))
-    return replace(Sparse() if order == 1 else Concave(float(order)), ties_outputs=by_node)
+    def log_value(self, loss: float, penalty: float, log_alpha: float) -> float:
+        second = log_alpha + self.penalty_exponent * math.log(penalty) if penalty else -np.inf
+        return float(np.logaddexp(self.loss_exponent * safe_log(loss), second))
 
 
-def exponent(power: float | str, norm: Norm) -> float:
-    """What a norm's total is raised to, so that the norm itself has this power."""
-    return 1.0 if isinstance(power, str) else power / (norm.degree or 1)
+def safe_log(value: float) -> float:
+    return math.log(max(value, 1e-300))
 
 
-def _convex(order: float) -> Norm:
-    return Largest() if order == math.inf else Power(order)
+def safe_exp(value: float) -> float:
+    return math.exp(min(max(value, -_MAX_EXPONENT), _MAX_EXPONENT))

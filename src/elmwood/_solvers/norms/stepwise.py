@@ -10,47 +10,47 @@ from elmwood._arrays.backend import Array
 from elmwood._solvers.norms.factor import add_scaled, backward, compiled, dot, forward, remove
 
 # A node that has less than this share of its squared length to itself adds only rounding.
-_LEAST_NOVELTY = 1e-10
+_MIN_NOVELTY = 1e-10
 _TRIED = 4
 
 
 @compiled
-def stepwise(gram: Array, pulls: Array, kept: Array, order: float, weight: float) -> Array:
+def stepwise(gram: Array, right: Array, kept: Array, order: float, weight: float) -> Array:
     """The least-squares β on a better set of nodes than `kept`, for Σ ‖βⱼ‖^order over the nodes.
 
-    `pulls` are those at zero, and are overwritten. Both they and β are (outputs, nodes).
+    `right`, the negative gradient at zero, is overwritten. It and β are (outputs, nodes).
     """
     size, count = len(gram), 0
-    beta, nodes, places = np.zeros(pulls.shape), np.empty(size, np.int64), np.full(size, -1)
+    beta, nodes, places = np.zeros(right.shape), np.empty(size, np.int64), np.full(size, -1)
     factor, half, shifts = np.empty((size, size)), np.empty(size), np.empty(size)
     # For a chosen node, the inverse's diagonal. For any other, what they leave of the diagonal.
-    pivots, hopes, ratios = np.empty(size), np.empty(size), np.empty(len(pulls))
+    pivots, gains, ratios = np.empty(size), np.empty(size), np.empty(len(right))
     for j in range(size):
         pivots[j] = gram[j, j]
     for turn in range(len(kept) + 4 * size):
         is_forced, node = turn < len(kept), -1
         if not is_forced:
-            _hopes(gram, pulls, beta, places, pivots, order, weight, hopes)
+            _estimate_gains(gram, right, beta, places, pivots, order, weight, gains)
         for _ in range(1 if is_forced else min(_TRIED, size)):
-            tried = int(kept[turn] if is_forced else hopes.argmax())
-            hopes[tried], is_new = -np.inf, places[tried] < 0
+            tried = int(kept[turn] if is_forced else gains.argmax())
+            gains[tried], is_new = -np.inf, places[tried] < 0
             for i in range(count):
                 half[i] = gram[tried, nodes[i]] if is_new else nodes[i] == tried
             forward(factor, half[:count])
             pivot = dot(half[:count], half)
             pivot = gram[tried, tried] - pivot if is_new else pivot
-            if not pivot > is_new * _LEAST_NOVELTY * abs(gram[tried, tried]):
+            if not pivot > is_new * _MIN_NOVELTY * abs(gram[tried, tried]):
                 continue
             backward(factor, half[:count], shifts)
-            for k in range(len(pulls)):
-                ratios[k] = (pulls[k, tried] if is_new else beta[k, tried]) / pivot
+            for k in range(len(right)):
+                ratios[k] = (right[k, tried] if is_new else beta[k, tried]) / pivot
             rise = 0.0 if is_forced else _rise(beta, nodes[:count], shifts, ratios, tried, order)
             fall = dot(ratios, ratios) * pivot / (2 if is_new else -2)
             if is_forced or fall - weight * rise > 1e-9 * abs(weight * rise):
                 node = tried
                 break
         if node >= 0:
-            _refit(gram, pulls, beta, nodes[:count], places, pivots, shifts, ratios, node, pivot)
+            _refit(gram, right, beta, nodes[:count], places, pivots, shifts, ratios, node, pivot)
             count = _flip(factor, half, nodes, places, count, node, pivot)
         elif not is_forced:
             break
@@ -63,9 +63,9 @@ def _cost(square: float, order: float) -> float:
 
 
 @compiled
-def _hopes(
+def _estimate_gains(
     gram: Array,
-    pulls: Array,
+    right: Array,
     beta: Array,
     places: Array,
     pivots: Array,
@@ -77,10 +77,10 @@ def _hopes(
     for j in range(len(out)):
         square, out[j] = 0.0, -np.inf
         for k in range(len(beta)):
-            square += (pulls[k, j] if places[j] < 0 else beta[k, j]) ** 2
+            square += (right[k, j] if places[j] < 0 else beta[k, j]) ** 2
         if places[j] >= 0:
             out[j] = weight * _cost(square, order) - square / max(pivots[j], 1e-300) / 2
-        elif pivots[j] > _LEAST_NOVELTY * abs(gram[j, j]):
+        elif pivots[j] > _MIN_NOVELTY * abs(gram[j, j]):
             out[j] = square / pivots[j] / 2 - weight * _cost(square / pivots[j] ** 2, order)
 
 
@@ -103,7 +103,7 @@ def _rise(
 @compiled
 def _refit(
     gram: Array,
-    pulls: Array,
+    right: Array,
     beta: Array,
     nodes: Array,
     places: Array,
@@ -124,10 +124,10 @@ def _refit(
         pivots[j] -= rate * column[j] ** 2 * (places[j] < 0)
     pivots[node] = 1 / pivot
     for k in range(len(beta)):
-        add_scaled(pulls[k], -ratios[k], column)
+        add_scaled(right[k], -ratios[k], column)
         for i, j in enumerate(nodes):
             beta[k, j] -= shifts[i] * ratios[k]
-        beta[k, node], pulls[k, node] = ratios[k] * is_new, ratios[k] * (not is_new)
+        beta[k, node], right[k, node] = ratios[k] * is_new, ratios[k] * (not is_new)
 
 
 @compiled

@@ -10,6 +10,8 @@ from elmwood._arrays.backend import Array, Backend
 from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block
 
+type LeftOut = Callable[[int, np.random.Generator], Block]
+
 
 @dataclass(frozen=True)
 class Ridge:
@@ -53,7 +55,7 @@ class Solution:
     dtype: str
     method: str
     sums: Any
-    left_out: Callable[[int, np.random.Generator], Block]
+    left_out: LeftOut
     n_iter: int = 1
     has_converged: bool = True
     huber_threshold: Array | None = None
