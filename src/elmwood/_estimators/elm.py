@@ -182,7 +182,7 @@ class ELM(WithNodes, Supervised):
         return is_outside
 
     @property
-    def layer_(self) -> Layer:  # type: ignore[override]
+    def layer_(self) -> Layer:
         self._require_fitted()
         return self.machine_.layer
 
@@ -190,7 +190,7 @@ class ELM(WithNodes, Supervised):
     def hidden_layer_(self) -> HiddenLayer:
         """The fitted nodes, as a transformer of raw rows."""
         layer = HiddenLayer(self.n_nodes_, scaling=self.scaling, device=self.device)
-        layer.encoder_, layer.layer_, layer.dtype_ = self.encoder_, self.layer_, self.dtype_
+        layer.encoder_, layer.machine_, layer.dtype_ = self.encoder_, self.layer_, self.dtype_
         layer.span_ = self.span_
         if hasattr(self, "reading_"):
             layer.reading_ = self.reading_

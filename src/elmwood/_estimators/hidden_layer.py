@@ -4,7 +4,6 @@ import copy
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from elmwood._arrays.backend import Array, Backend
@@ -45,7 +44,9 @@ class WithNodes(Estimator):
         "weight_scale": POSITIVE,
     }
 
-    layer_: Layer
+    @property
+    def layer_(self) -> Layer:
+        raise NotImplementedError
 
     @property
     def n_nodes_(self) -> int:
@@ -82,12 +83,6 @@ class WithNodes(Estimator):
             )
         return self.init.encoder_
 
-    def _drawn_layer(self, rows: Rows, n_nodes: int, rng: np.random.Generator) -> Layer:
-        if isinstance(self.init, WithNodes):
-            return self.init.layer_
-        node = "tanh" if AUTO.contains(self.node) else self.node
-        return draw_layer(rows, n_nodes, node, self.init, self.weight_scale, rng)
-
     def _holds_rows(self) -> bool:
         return any(group.on_rows for group in self.layer_.leaves)
 
@@ -101,6 +96,8 @@ class HiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WithNodes):
     The parameters are those of `ELMRegressor`. Here "auto" means 100 tanh nodes, and `y` is
     used only by `init="pairs"`.
     """
+
+    machine_: Layer
 
     def __init__(
         self,
@@ -145,8 +142,9 @@ class HiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WithNodes):
                 rows = self._rows(table, self.encoder_, lambda i, dtype: coding.encode(y[i], dtype))
             self.dtype_ = self._backend().dtype
             n_nodes = 100 if isinstance(self.n_nodes, str) else self.n_nodes
-            layer = self._drawn_layer(rows.subset(counted), n_nodes, self._rng())
-            self.layer_ = Backend(dtype=self.dtype_).put(layer)
+            with self._noting_span(rows.subset(counted)) as rows:
+                layer = self._drawn_layer(rows, n_nodes)
+            self.machine_ = Backend(dtype=self.dtype_).put(layer)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -154,7 +152,18 @@ class HiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WithNodes):
         size = self.n_nodes_
         n_rows = getattr(X, "shape", (0,))[0] if source_of(X) is None else 0
         require_memory(16.0 * n_rows * size, "The hidden outputs", "Transform fewer rows at once.")
-        return self._apply(X, self.layer_, Layer.__call__, size)
+        return self._apply(X, self.machine_, Layer.__call__, size)
+
+    @property
+    def layer_(self) -> Layer:
+        self._require_fitted()
+        return self.machine_
+
+    def _drawn_layer(self, rows: Rows, n_nodes: int) -> Layer:
+        if isinstance(self.init, WithNodes):
+            return self.init.layer_
+        node = "tanh" if AUTO.contains(self.node) else self.node
+        return draw_layer(rows, n_nodes, node, self.init, self.weight_scale, self._rng())
 
     @property
     def _n_features_out(self) -> int:

@@ -27,8 +27,16 @@ def _elm(estimator: Fields) -> None:
         fitted["stream_"] = Part("stream", stream | {"warmup": warmup})
 
 
+def _hidden_layer(estimator: Fields) -> None:
+    estimator["fitted"]["machine_"] = estimator["fitted"].pop("layer_")
+
+
 STEPS: dict[str, Callable[[Fields], Any]] = {
     "opening": lambda fields: Part("warmup", fields),
     "seen": lambda fields: fields["keys"],
 }
-ESTIMATORS: dict[str, Callable[[Fields], None]] = {"ELMClassifier": _elm, "ELMRegressor": _elm}
+ESTIMATORS: dict[str, Callable[[Fields], None]] = {
+    "ELMClassifier": _elm,
+    "ELMRegressor": _elm,
+    "HiddenLayer": _hidden_layer,
+}
