@@ -1,4 +1,4 @@
-"""The default regressor on rows with gaps in numbers that had none in training."""
+"""The default regressor on rows that lack numbers which training always had."""
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def measured(table):
 def run(options):
     print_header(
         "table",
-        "no gap",
+        "none missing",
         "worst column missing",
         "its coverage",
         "refitted without it",

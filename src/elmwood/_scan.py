@@ -56,16 +56,16 @@ def scan(
     if isinstance(given, Iterator):
         return Batches(_once(given), saved, is_one_shot=True)
     if isinstance(given, Iterable):
-        return Batches(lambda _: given, saved)
+        return Batches(lambda: given, saved)
     if callable(given):
-        return Batches(lambda _: given(), saved)
+        return Batches(given, saved)
     raise TypeError(f"scan takes paths, an iterable or a function, not {type(given).__name__}.")
 
 
-def _once(batches: Iterator[Any]) -> Callable[[Any], Iterator[Any]]:
+def _once(batches: Iterator[Any]) -> Callable[[], Iterator[Any]]:
     unused = [batches]
 
-    def read(_: Any) -> Iterator[Any]:
+    def read() -> Iterator[Any]:
         if not unused:
             raise ValueError("The iterator is used up. Give scan a function that makes a new one.")
         return unused.pop()

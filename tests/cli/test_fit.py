@@ -44,8 +44,8 @@ def test_fit_reports_its_reading_and_saves_a_model_of_all_rows(run, table):
 def test_every_model_goes_from_fit_to_predictions(run, model):
     assert run(f"fit example:iris --model {model} -o m.elm --json").json["score"] > 0.9
     predicted = run("predict m.elm example:iris --proba --keep target").frame
-    chances = predicted.filter(like="probability_")
-    assert ("probability_" + predicted["prediction"] == chances.idxmax(axis=1)).all()
+    probabilities = predicted.filter(like="probability_")
+    assert ("probability_" + predicted["prediction"] == probabilities.idxmax(axis=1)).all()
     right = (predicted["prediction"] == predicted["target"]).mean()
     assert run("evaluate m.elm example:iris --json").json["score"] == pytest.approx(right)
     assert "petal width (cm)" in run("inspect m.elm").out

@@ -80,7 +80,7 @@ def test_models_fitted_in_python(run, table):
     np.testing.assert_allclose(run("predict r.elm x.txt").frame["prediction"], model.predict(X))
 
 
-def test_a_code_for_gaps_is_stored_in_the_model(run, table):
+def test_a_code_for_missing_values_is_stored_in_the_model(run, table):
     run(f"fit t.csv --ignore amount --missing -999 {SMALL} -o m.elm")
     Path("later.csv").write_text("x,town,day\n-999.0,Bern,2024-03-01\n,Bern,2024-03-01\n")
     coded, empty = run("predict m.elm later.csv --proba").frame.to_numpy()[:, 1:].astype(float)

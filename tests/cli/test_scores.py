@@ -14,18 +14,18 @@ SMALL = "--set n_nodes=30"
 
 
 def test_each_metric_agrees_with_scikit_learn(run, table, fitted):
-    true, labels, chances = table["size"], fitted.predict(table), fitted.predict_proba(table)
+    true, labels, probabilities = table["size"], fitted.predict(table), fitted.predict_proba(table)
     run(f"fit t.csv --target amount --ignore size {SMALL} -o r.elm")
-    amounts = table["amount"], elmwood.load("r.elm").predict(table)
+    values = table["amount"], elmwood.load("r.elm").predict(table)
     expected = {
         "accuracy": metrics.accuracy_score(true, labels),
         "balanced_accuracy": metrics.balanced_accuracy_score(true, labels),
         "f1": metrics.f1_score(true, labels, average="macro"),
-        "auc": metrics.roc_auc_score(true, chances, multi_class="ovr"),
-        "log_loss": metrics.log_loss(true, chances),
-        "r2": metrics.r2_score(*amounts),
-        "rmse": metrics.root_mean_squared_error(*amounts),
-        "mae": metrics.mean_absolute_error(*amounts),
+        "auc": metrics.roc_auc_score(true, probabilities, multi_class="ovr"),
+        "log_loss": metrics.log_loss(true, probabilities),
+        "r2": metrics.r2_score(*values),
+        "rmse": metrics.root_mean_squared_error(*values),
+        "mae": metrics.mean_absolute_error(*values),
     }
     for name, metric in METRICS.items():
         model = "m.elm" if metric.task == "classify" else "r.elm"

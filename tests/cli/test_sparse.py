@@ -72,8 +72,8 @@ def test_every_command(run):
     assert "Test rows with the same inputs as a training row: 120." in result["notes"]
     assert "kept sparse" in Path("r.html").read_text("utf-8")
     same = elmwood.ELMClassifier(n_nodes=60, random_state=0).fit(X[:, USED], Y)
-    chances = run("predict m.elm t.svm --proba").frame["probability_1"]
-    np.testing.assert_allclose(chances, same.predict_proba(X[:, USED])[:, 1], atol=1e-5)
+    probabilities = run("predict m.elm t.svm --proba").frame["probability_1"]
+    np.testing.assert_allclose(probabilities, same.predict_proba(X[:, USED])[:, 1], atol=1e-5)
     assert run("predict m.elm new.svm --keep feature8").rows[1:] == [["1", "2"], ["0", "3"]]
     assert run("evaluate m.elm new.svm --json").json["score"] == 1
     assert f"{len(USED):,} columns" in run("inspect m.elm").out

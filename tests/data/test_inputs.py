@@ -1,5 +1,8 @@
 """A table gives the same features, however it is held and however many rows are asked for."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -9,6 +12,8 @@ from scipy import sparse
 
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer
 from elmwood._arrays.linalg import product
+from elmwood._data.encoding.encoder import learn_encoder
+from elmwood._data.encoding.table import as_table
 from elmwood.constraints import Monotonic
 
 
@@ -138,3 +143,21 @@ def test_sparse_rows_are_not_multiplied_by_weights_of_another_shape(shape):
     rows, out = sparse.eye_array(1000, 50, format="csr"), np.empty((1000, 100))
     with pytest.raises(ValueError, match="does not give"):
         product(rows, np.ones(shape), out)
+
+
+def test_a_fit_on_an_array_imports_no_file_reader():
+    code = (
+        "import sys, numpy as np, elmwood; X = np.eye(9); "
+        "elmwood.ELMRegressor(3).fit(X, X[0]).predict(X); print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    unwanted = ("elmwood._data.readers", "pyarrow", "chardet", "clevercsv", "rich")
+    assert [name for name in done.stdout.split() if name.startswith(unwanted)] == []
+
+
+def test_draws_for_a_proof_stay_in_its_box_however_scaling_rounds():
+    X = 1e9 + np.random.default_rng(0).normal(size=(200, 30)) / 3
+    high = np.linspace(0.1, 0.9, 30)
+    limits = learn_encoder(as_table(X)).imputing_within(-high, high, ()).imputer.limits
+    assert (abs(limits) <= high).all()
+    np.testing.assert_allclose(limits, [-high, high], atol=1e-4)

@@ -60,7 +60,7 @@ def on_cluster(client):
 
 def batches(*arrays):
     pieces = [tuple(a[i:j] for a in arrays) for i, j in pairwise(ENDS)]
-    return Batches(lambda _: pieces if len(arrays) > 1 else (piece[0] for piece in pieces))
+    return Batches(lambda: pieces if len(arrays) > 1 else (piece[0] for piece in pieces))
 
 
 def lazy(array):
@@ -136,9 +136,9 @@ def test_models_train_on_a_cluster(on_cluster, model, monkeypatch):
     monkeypatch.setitem(vars(TUNING), "max_rows", 2500)
     table = dd.from_pandas(FRAME.assign(label=LABELS), npartitions=3)
     model.fit(table.drop(columns="label"), table["label"])
-    chances = model.predict_proba(table)
-    assert isinstance(chances, da.Array)
-    np.testing.assert_allclose(chances.compute(), model.predict_proba(FRAME), atol=1e-4)
+    probabilities = model.predict_proba(table)
+    assert isinstance(probabilities, da.Array)
+    np.testing.assert_allclose(probabilities.compute(), model.predict_proba(FRAME), atol=1e-4)
     assert model.score(table, "label") > 0.8
 
 
@@ -154,7 +154,7 @@ def test_models_train_on_a_cluster(on_cluster, model, monkeypatch):
 def test_other_objectives_give_the_same_model_in_a_few_passes(model):
     passes, data = [], batches(X, Y)
     model.set_params(init=HiddenLayer(20, random_state=0).fit(X), random_state=0)
-    found = model.fit(Batches(lambda _: passes.append(1) or data.read(None))).predict(X)
+    found = model.fit(Batches(lambda: passes.append(1) or data.read())).predict(X)
     assert len(passes) <= 7
     assert r2_score(model.fit(X, Y).predict(X), found) > 0.99
 
@@ -241,7 +241,7 @@ def test_a_memory_map_is_an_array(tmp_path):
 def test_memory_does_not_grow_with_the_batches():
     def peak(count):
         tracemalloc.start()
-        ELMRegressor(20, alpha=1).fit(Batches(lambda _: ((X + i, Y) for i in range(count))))
+        ELMRegressor(20, alpha=1).fit(Batches(lambda: ((X + i, Y) for i in range(count))))
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
@@ -252,16 +252,16 @@ def test_memory_does_not_grow_with_the_batches():
 
 def shrinking():
     pieces = [(X, Y)] * 9
-    return Batches(lambda _: pieces.pop() and pieces)
+    return Batches(lambda: pieces.pop() and pieces)
 
 
 @pytest.mark.parametrize(
     ("data", "y", "message"),
     [
         (shrinking, None, "later pass found 63,000 rows where the first found 72,000"),
-        (lambda: Batches(lambda _: []), None, "no rows"),
-        (lambda: Batches(lambda _: [(X, Y), (X[:, :2], Y)]), None, "Batch 2 and Batch 1 differ"),
-        (lambda: Batches(lambda _: [(X, Y), (X, Y[1:])]), None, "Batch 2: X has 9,000 rows"),
+        (lambda: Batches(list), None, "no rows"),
+        (lambda: Batches(lambda: [(X, Y), (X[:, :2], Y)]), None, "Batch 2 and Batch 1 differ"),
+        (lambda: Batches(lambda: [(X, Y), (X, Y[1:])]), None, "Batch 2: X has 9,000 rows"),
         (lambda: batches(np.where(X[-1, 0] == X, np.inf, X), Y), None, "infinity"),
         (lambda: batches(FRAME), "price", "Batch 1: There is no column 'price'"),
         (lambda: batches(FRAME), Y, "column names"),

@@ -16,7 +16,7 @@ def table(seed, n_rows=600):
 
 def marked(model):
     (category,) = model.encoder_.categories
-    return category.levels[: category.n_marked]
+    return category.levels[: category.n_indicators]
 
 
 @pytest.mark.parametrize(("count", "value"), [(3, 1000), (2, -1000), (4, 12)])

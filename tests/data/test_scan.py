@@ -90,7 +90,7 @@ FORMS = {
     "empty rows": "".join(line + ",,,,,\n" * (at % 2) for at, line in enumerate(PLAIN)),
     "a long empty end": "".join(PLAIN) + ",,,,,\n" * 20_000,
     "joined files": with_lines(at1500=PLAIN[0] + PLAIN[1500]),
-    "a late word for a gap": with_lines(at2500="2499,refused,1,2020-01-01,1,mid\n"),
+    "a late word for missing": with_lines(at2500="2499,refused,1,2020-01-01,1,mid\n"),
     "a late rare class": with_lines(at2500="2499,1,1,2020-01-01,1,odd\n"),
     "a late other spelling": with_lines(at2500="2499,1,1,2020-01-01,1,MID\n"),
 }

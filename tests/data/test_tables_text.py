@@ -229,7 +229,7 @@ def test_a_code_page_is_named_can_be_chosen_and_is_remembered(read):
 
 
 @pytest.mark.parametrize("header", ["a~b~y\n", ""])
-def test_a_chosen_separator_and_gap_are_remembered(read, header):
+def test_a_chosen_separator_and_missing_value_are_remembered(read, header):
     content = header + "1.5~-999~1\n2.5~7~0\n"
     data = read(content, separator="~", missing="-999")
     assert rows_of(read(content, like=data)) == [[1.5, None], [2.5, 7]]

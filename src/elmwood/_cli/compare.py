@@ -21,13 +21,13 @@ from elmwood._cli.models import new_model, roles_for
 from elmwood._cli.options import Trials
 from elmwood._cli.scoring import Figures, averaged, deviation, figures_of, metric_for
 from elmwood._cli.summary import facts, remark, show
-from elmwood._cli.terminal import Status, explain, note, working
+from elmwood._cli.terminal import StatusLine, explain, note, working
 from elmwood._cli.training import InMemory
 from elmwood._cli.validation import FOLDS, Validation
 from elmwood._data.readers.account import aligned, figure
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.wide import Inputs, rows_of
+from elmwood._data.readers.wide import InputTable, rows_of
 
 _MOST_LEVELS = 255  # of a category, in scikit-learn's boosting
 _MOST_KERNEL_ROWS = 10_000  # its time grows as their cube
@@ -90,7 +90,7 @@ def _row(result: Figures) -> tuple[str, ...]:
 
 
 def _result(
-    name: str, models: list[Any], validations: list[Validation], metric: str, status: Status
+    name: str, models: list[Any], validations: list[Validation], metric: str, status: StatusLine
 ) -> Figures:
     """A model and a validation for each trial. None stands for the trivial baseline."""
     data, is_needed = validations[0].data, METRICS[metric].needs_probabilities
@@ -119,7 +119,7 @@ def _result(
     }
 
 
-def _warm_up(model: Any, X: Inputs, data: Dataset) -> None:
+def _warm_up(model: Any, X: InputTable, data: Dataset) -> None:
     """A single timed fit must not pay for imports and compiling."""
     if model is not None and data.y is not None:
         rows = np.linspace(0, X.shape[0] - 1, _WARMING_ROWS).astype(int)

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from elmwood._arrays.backend import Array
-from elmwood._data.readers.wide import Inputs
+from elmwood._data.readers.wide import InputTable
 
 _FEW_LEVELS = 12
 
 
-def fingerprints(inputs: Inputs) -> Array:
+def fingerprints(inputs: InputTable) -> Array:
     """A 64-bit number for each row, the same for the same values in any chunk or file."""
     if not isinstance(inputs, pa.Table):
         places = _mix(np.zeros(inputs.shape[1], np.uint64), np.arange(inputs.shape[1]))
@@ -45,7 +45,7 @@ def _mix(mixed: Array, cells: ArrayLike) -> Array:
     return mixed
 
 
-def repeats_are_natural(inputs: Inputs, n_distinct: int) -> bool:
+def repeats_are_natural(inputs: InputTable, n_distinct: int) -> bool:
     """Whether the inputs are a few levels each, and the table has most of their combinations."""
     if not isinstance(inputs, pa.Table):
         return False

@@ -15,7 +15,7 @@ from elmwood._cli.output import check_output
 from elmwood._cli.report import check_report, findings_of, write_report
 from elmwood._cli.scoring import Trial, averaged, figures_of, metric_for, predicted, trivial
 from elmwood._cli.summary import describe_score, facts, remark, show
-from elmwood._cli.terminal import Status, note, working
+from elmwood._cli.terminal import StatusLine, note, working
 from elmwood._cli.training import InMemory, InParts
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.queries import Queries, Tally
@@ -91,7 +91,7 @@ def _read(
     roles: Roles,
     scale: Scale,
     trials: Trials,
-    status: Status,
+    status: StatusLine,
     *,
     is_semi: bool,
 ) -> InMemory | InParts:

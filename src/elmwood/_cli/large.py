@@ -8,7 +8,7 @@ from typing import Any
 
 from elmwood._arrays.memory import require_memory
 from elmwood._cli.options import Scale
-from elmwood._cli.terminal import Status, note
+from elmwood._cli.terminal import StatusLine, note
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.files import files_in
 from elmwood._data.readers.fitted import arranged_for
@@ -33,7 +33,7 @@ def is_large(source: str) -> bool:
 
 
 def chunks_for(
-    model: Any, source: str, layout: Layout, roles: Roles, status: Status, *, labelled: bool
+    model: Any, source: str, layout: Layout, roles: Roles, status: StatusLine, *, labelled: bool
 ) -> Iterator[Dataset]:
     """Their notes are one list, which is filled after the last."""
     files = Files(source, files_in([source]), layout, roles, is_labelled=labelled, announce=note)

@@ -13,7 +13,7 @@ from elmwood._cli.scoring import predicted
 from elmwood._cli.terminal import note, working
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.wide import Inputs
+from elmwood._data.readers.wide import InputTable
 
 _EXPLAINED_AT_ONCE = 2**15  # an explanation takes over a kilobyte
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".gz", ".zip")
@@ -108,7 +108,7 @@ def _rules(model: Any, data: Dataset) -> dict[str, Any]:
     return {"rule": numbers, "because": reasons}
 
 
-def _cells_of(rows: Inputs, sparse_names: list[str]) -> Callable[[int, str], Any]:
+def _cells_of(rows: InputTable, sparse_names: list[str]) -> Callable[[int, str], Any]:
     places = {name: at for at, name in enumerate(sparse_names or rows.column_names)}
     if sparse_names:
         return lambda row, name: rows[row, places[name]].item()

@@ -8,7 +8,7 @@ from elmwood._cli.choices import METRICS
 from elmwood._cli.large import chunks_for, is_large
 from elmwood._cli.scoring import figures_of, metric_for, predicted
 from elmwood._cli.summary import describe_score, facts, remark, show
-from elmwood._cli.terminal import Status, note, say, working
+from elmwood._cli.terminal import StatusLine, note, say, working
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.queries import Queries, Tally
 from elmwood._data.readers.account import describe_columns
@@ -46,7 +46,7 @@ def inspect(path: str, report: str | None) -> None:
     say("", "Reads:", *describe_columns(reading_of(model), everything=True))
 
 
-def load_predictor(path: str, status: Status) -> Any:
+def load_predictor(path: str, status: StatusLine) -> Any:
     status.step(f"Loading {path}")
     model = elmwood.load(path)
     if not hasattr(model, "predict"):
@@ -55,7 +55,7 @@ def load_predictor(path: str, status: Status) -> Any:
 
 
 def parts_for(
-    model: Any, source: str, layout: Layout, roles: Roles, status: Status, *, labelled: bool
+    model: Any, source: str, layout: Layout, roles: Roles, status: StatusLine, *, labelled: bool
 ) -> Iterator[Dataset]:
     """After the last, a note says how many rows had levels that the model does not know."""
     given, tally = (model, source, layout, roles, status), Tally()
@@ -70,7 +70,7 @@ def parts_for(
 
 
 def data_for(
-    model: Any, source: str, layout: Layout, roles: Roles, status: Status, *, labelled: bool
+    model: Any, source: str, layout: Layout, roles: Roles, status: StatusLine, *, labelled: bool
 ) -> Dataset:
     status.step(f"Reading {source}")
     data = read_again(source, layout, reading_of(model), roles, labelled=labelled)

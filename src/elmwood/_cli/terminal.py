@@ -27,7 +27,7 @@ def _clear_line() -> str:
     return "\r\x1b[K" if sys.stderr.isatty() else ""
 
 
-class Status:
+class StatusLine:
     """What is being done. It is shown once the work has lasted long enough to wonder."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class Status:
     def steps(self, of: str) -> Callable[[str], None]:
         return lambda text: self.step(f"{of}, {text}")
 
-    def __deepcopy__(self, memo: object) -> Status:
+    def __deepcopy__(self, memo: object) -> StatusLine:
         """scikit-learn's `clone` copies parameters, and a copy would report to nobody."""
         return self
 
@@ -61,8 +61,8 @@ class Status:
 
 
 @contextmanager
-def working() -> Iterator[Status]:
-    status, finished = Status(), threading.Event()
+def working() -> Iterator[StatusLine]:
+    status, finished = StatusLine(), threading.Event()
     thread = threading.Thread(target=status._show_until, args=(finished,), daemon=True)
     thread.start()
     try:

@@ -16,7 +16,7 @@ from elmwood._cli.models import trained
 from elmwood._cli.options import Scale
 from elmwood._cli.scoring import Trial, figures_of, predicted, trivial
 from elmwood._cli.summary import remark
-from elmwood._cli.terminal import Status, note
+from elmwood._cli.terminal import StatusLine, note
 from elmwood._cli.validation import FOLDS, Validation
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.blocks.splits import hashed_hold_out
@@ -27,7 +27,7 @@ from elmwood._data.readers.fitted import adopt
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.stream import read_sample
 from elmwood._data.readers.training import read_training
-from elmwood._data.readers.wide import Inputs
+from elmwood._data.readers.wide import InputTable
 from elmwood._data.sources.files import Files
 from elmwood._io.model_file.checkpoint import Checkpoint
 
@@ -43,12 +43,12 @@ class InMemory:
 
     data: Dataset
     n_rows: int
-    status: Status
+    status: StatusLine
     seconds: float = 0.0
 
     @staticmethod
     def read(
-        source: str, layout: Layout, roles: Roles, status: Status, *, is_semi: bool
+        source: str, layout: Layout, roles: Roles, status: StatusLine, *, is_semi: bool
     ) -> InMemory:
         status.step(f"Reading {source}")
         data = read_training(source, layout, roles)
@@ -86,7 +86,7 @@ class InMemory:
             trials.append(Trial(*figures, None if trials else Predictions.stack(folds)))
         return trials, validation.description
 
-    def lacks(self, inputs: Inputs) -> Array:
+    def lacks(self, inputs: InputTable) -> Array:
         """Which of these rows have inputs that no training row has."""
         return ~np.isin(fingerprints(inputs), fingerprints(self.data.X))
 
@@ -98,11 +98,13 @@ class InParts:
     files: Files
     data: Dataset
     n_rows: int
-    status: Status
+    status: StatusLine
     seconds: float = 0.0
 
     @staticmethod
-    def read(source: str, layout: Layout, roles: Roles, status: Status, scale: Scale) -> InParts:
+    def read(
+        source: str, layout: Layout, roles: Roles, status: StatusLine, scale: Scale
+    ) -> InParts:
         if scale.checkpoint and scale.scheduler:
             raise ValueError("A cluster redoes a lost worker's share itself. Drop --checkpoint.")
         checkpoint = Checkpoint(scale.checkpoint) if scale.checkpoint else None
@@ -169,7 +171,7 @@ class InParts:
         baseline = figures_of(metric, [trivial(own.truth, self.data.truth, reading)])
         return [Trial(figures_of(metric, [own]), baseline, own)], f"{n_held:,} held-out rows"
 
-    def lacks(self, inputs: Inputs) -> Array:
+    def lacks(self, inputs: InputTable) -> Array:
         keys, places = np.unique(fingerprints(inputs), return_inverse=True)
 
         def copies(chunk: Dataset) -> tuple[int, Array]:

@@ -17,7 +17,7 @@ from elmwood._cli.summary import remark
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.blocks.splits import Split, group_k_fold, time_series_split
 from elmwood._data.readers.dataset import Dataset
-from elmwood._data.readers.wide import Inputs, rows_of
+from elmwood._data.readers.wide import InputTable, rows_of
 
 FOLDS = 5
 # From here on, one held-out fifth is enough rows for a steady score.
@@ -57,7 +57,12 @@ class Validation:
         return [trivial(truth[test], truth[train], reading) for train, test in self.splits]
 
     def run(
-        self, model: Any, X: Inputs, announce: Callable[[str], None], *, with_probabilities: bool
+        self,
+        model: Any,
+        X: InputTable,
+        announce: Callable[[str], None],
+        *,
+        with_probabilities: bool,
     ) -> tuple[list[Predictions], list[float]]:
         """Each fold's predictions by a copy of `model`, and the seconds of the fits."""
         data, folds, seconds = self.data, [], []

@@ -32,7 +32,7 @@ _THREAD_WORK = 2**23
 @record("block")
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Inputs `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
+    """InputTable `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
 
     x: Array
     t: Array | MaybeNone = None

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._data.blocks.copies import copy_sets, keys_of, row_keys
+from elmwood._data.blocks.copies import copy_sets
 from elmwood._data.blocks.rows import Block, Rows
 
-__all__ = ["keys_of", "row_keys"]
 originals = copy_sets
 
 

@@ -138,7 +138,9 @@ class Space:
                 present.append(place)
             else:
                 _ends(given, self.encoder.name(column))
-        indicators = len(scaling.columns) + np.flatnonzero(np.isin(scaling.gaps, present))
+        indicators = len(scaling.columns) + np.flatnonzero(
+            np.isin(scaling.missing_indicators, present)
+        )
         high[indicators] = 0
         return Box(low, high)
 
@@ -179,7 +181,7 @@ class Space:
             low[place], high[place] = self._range(place, (None, None))
         for category in self.encoder.categories:
             if category.means.size:
-                means = self._features(category)[category.n_marked :]
+                means = self._features(category)[category.n_indicators :]
                 low[means], high[means] = category.means.min(axis=0), category.means.max(axis=0)
         return low, high
 
@@ -212,7 +214,7 @@ class Space:
                 f"column {name!r} has no level {unknown[0]!r}. It has {category.levels[:12]}."
             )
         codes = category.codes(list(cells), np.arange(len(cells)))
-        coded = (codes[:, None] == np.arange(category.n_marked)).astype(float)
+        coded = (codes[:, None] == np.arange(category.n_indicators)).astype(float)
         coded = np.hstack([coded, category.means[codes]]) if category.means.size else coded
         features = self._features(category)
         low[features], high[features] = coded.min(axis=0), coded.max(axis=0)

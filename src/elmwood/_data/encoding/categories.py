@@ -44,7 +44,7 @@ class StandIns(NamedTuple):
 @record("category")
 @dataclass(frozen=True, eq=False)
 class Category:
-    """A 0/1 feature for each of the first `n_marked` levels.
+    """A 0/1 feature for each of the first `n_indicators` levels.
 
     Those are the most common, and then any whose targets stand apart.
 
@@ -59,11 +59,15 @@ class Category:
 
     column: int
     levels: tuple[str | None, ...]
-    n_marked: int
+    n_indicators: int
     means: Array
     counts: tuple[int, ...] = field(compare=False)
     n_rare: int = field(default=0, compare=False)
     exact: bool = False
+
+    @property
+    def n_marked(self) -> int:
+        return self.n_indicators
 
     @property
     def has_means(self) -> bool:
@@ -71,7 +75,7 @@ class Category:
 
     @cached_property
     def width(self) -> int:
-        return self.n_marked + int(self.means.shape[-1])
+        return self.n_indicators + int(self.means.shape[-1])
 
     @cached_property
     def spellings(self) -> Spellings:
@@ -96,11 +100,11 @@ class Category:
 
     def write(self, codes: Array, folds: Array | None, out: Array) -> None:
         """Fill `out`, which starts as zeros."""
-        (rows,) = (codes < self.n_marked).nonzero()
+        (rows,) = (codes < self.n_indicators).nonzero()
         out[rows, codes[rows]] = 1
         if self.means.size:
             means = self.means[folds, codes] if self.means.ndim == 3 else self.means[codes]
-            out[:, self.n_marked :] = means
+            out[:, self.n_indicators :] = means
 
     def for_prediction(self) -> Category:
         return replace(self, means=self.means[-1].copy() if self.means.ndim == 3 else self.means)
@@ -127,18 +131,18 @@ def learn_category(
     if (len(levels) == 1 and not keeps_constants) or (not repeated and len(levels) > 8):
         return None
 
-    def keeping(n_kept: int, n_marked: int, means: Array | None = None) -> Category:
+    def keeping(n_kept: int, n_indicators: int, means: Array | None = None) -> Category:
         kept = tuple(counts[level] for level in levels[:n_kept])
         means = np.zeros((0, 0)) if means is None else means
         n_rare = len(places) - sum(kept)
-        return Category(column, tuple(levels[:n_kept]), n_marked, means, kept, n_rare)
+        return Category(column, tuple(levels[:n_kept]), n_indicators, means, kept, n_rare)
 
     if len(levels) <= FEW_LEVELS:
         return keeping(len(levels), len(levels))
     if targets is None:
         return keeping(repeated, min(repeated, _MOST_INDICATORS))
     common = sum(count >= max(5, len(places) / 500) for count in counts.values())
-    n_marked = min(common, FEW_LEVELS)
+    n_indicators = min(common, FEW_LEVELS)
     codes, values = keeping(len(levels), 0).codes(cells, places), targets()
     limits = usual_limits(values[:: -(-len(values) // _QUANTILE_ROWS)])
     is_apart = _stand_apart(codes, len(levels), values, limits)
@@ -146,7 +150,7 @@ def learn_category(
     # Such a level's indicator says it all. Its mean would be shrunk, and would vary by the fold.
     directions[is_apart[codes]] = 0
     means = _cross_fitted_means(codes, len(levels), folds_of(table, rows), directions)
-    has_indicator = is_apart | (np.arange(len(levels)) < n_marked)
+    has_indicator = is_apart | (np.arange(len(levels)) < n_indicators)
     order = np.argsort(~has_indicator, kind="stable")
     levels = [levels[code] for code in order]
     # A value seen once may be a name or an address, and its mean gives away that row's target.

@@ -32,8 +32,8 @@ class Covariance:
     `loadings @ loadings.T + diag(noise)`, and `strata` holds the shape of each one's residuals.
     `is_sampled` if training had more rows, in which a rare missing value may have been overlooked.
 
-    Draws are held within `ends`, as two rows in the columns' units. For a proof's sake, they may
-    instead be held within `limits` of the encoded features, and may ignore those at `unheeded`.
+    Draws are held within `ends`, as two rows in the columns' units. For a proof's sake, they do
+    not depend on the encoder's features at `ignored`.
     """
 
     columns: Array
@@ -45,8 +45,6 @@ class Covariance:
     strata: Array
     is_sampled: bool
     ends: Array
-    limits: Array | None = None
-    unheeded: tuple[int, ...] = ()
     ignored: tuple[int, ...] = ()
 
     @cached_property
@@ -81,7 +79,7 @@ class Covariance:
         places, centre, scale = self._aligned(keys, numbers)
         kept = np.flatnonzero((places >= 0) & (self.spread / scale[places] > 0))
         places, loadings = places[kept], self.loadings[kept].astype(float)
-        if not (fillable := (places < count) & ~np.isin(places, numbers.gaps)).any():
+        if not (fillable := (places < count) & ~np.isin(places, numbers.missing_indicators)).any():
             return None
         ends = (self.ends[:, kept] - centre[places]) / scale[places]
         return Imputer(
@@ -91,9 +89,9 @@ class Covariance:
             self.spread[kept] / scale[places],
             loadings,
             loadings.shape[1],
-            (~np.isin(places, self.unheeded + self.ignored) / self.noise[kept])[:, None],
+            (~np.isin(places, self.ignored) / self.noise[kept])[:, None],
             self.draws[:, kept].astype(np.float32).astype(float),
-            ends if self.limits is None else self.limits[:, places],
+            ends,
         )
 
 

@@ -65,8 +65,13 @@ class Encoder:
 
     @functools.cached_property
     def width(self) -> int:
-        numeric = len(self.numbers.columns) + len(self.numbers.gaps)
+        numeric = len(self.numbers.columns) + len(self.numbers.missing_indicators)
         return numeric + sum(category.width for category in self.categories)
+
+    @functools.cached_property
+    def used(self) -> list[int]:
+        """The columns that are read: the numbers, then the categories."""
+        return [*self.numbers.columns.tolist(), *(each.column for each in self.categories)]
 
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"x{column}"
@@ -104,15 +109,13 @@ class Encoder:
 
     def owners(self) -> Array:
         """The column that each feature comes from."""
-        columns = self.numbers.columns
         repeated = [np.full(category.width, category.column) for category in self.categories]
-        return np.concatenate([columns, columns[self.numbers.gaps], *repeated])
+        return np.concatenate([self.numbers.columns, self.numbers.indicated, *repeated])
 
     def keys(self) -> list[tuple[int, int]]:
         """Each feature's column and code, which stay the same when a stream adds others."""
-        columns = self.numbers.columns
-        keys = [(j, NUMBER) for j in columns.tolist()]
-        keys += [(j, INDICATOR) for j in columns[self.numbers.gaps].tolist()]
+        keys = [(j, NUMBER) for j in self.numbers.columns.tolist()]
+        keys += [(j, INDICATOR) for j in self.numbers.indicated.tolist()]
         return keys + [(c.column, code) for c in self.categories for code in range(c.width)]
 
     @functools.cached_property
@@ -123,14 +126,14 @@ class Encoder:
         numbers = self.numbers
         scaled = zip(numbers.columns.tolist(), numbers.centre, numbers.scale, strict=True)
         features = [Feature(j, "number", self.name(j), None, c, s) for j, c, s in scaled]
-        for j in numbers.columns[numbers.gaps].tolist():
+        for j in numbers.indicated.tolist():
             features.append(Feature(j, "gap", f"{self.name(j)} is missing"))
         for category in self.categories:
             j, name = category.column, self.name(category.column)
-            for level in category.levels[: category.n_marked]:
+            for level in category.levels[: category.n_indicators]:
                 shown = "missing" if level is None else level
                 features.append(Feature(j, "level", f"{name} is {shown}", level))
-            for k in range(category.width - category.n_marked):
+            for k in range(category.width - category.n_indicators):
                 features.append(Feature(j, "mean", f"{name}: target mean {k}"))
         return features
 
@@ -187,10 +190,10 @@ class Encoder:
 
     @functools.cached_property
     def _times(self) -> dict[int, str]:
-        found = dict.fromkeys(self.dates, "dates") | dict.fromkeys(
-            self.durations or (), "durations"
-        )
-        return {column: found[column] for column in found if column in self._numeric}
+        found = [(j, "dates") for j in self.dates] + [
+            (j, "durations") for j in self.durations or ()
+        ]
+        return {column: quantity for column, quantity in found if column in self._numeric}
 
     @functools.cached_property
     def _numeric(self) -> frozenset[int]:
@@ -258,7 +261,9 @@ def learn_encoder(
         sampled = None if targets is None else functools.cache(lambda: targets(rows))
         for column in columns_of("category"):
             own = rows_for_levels(table, column, rows, counted)
-            categories.append(learn_category(table, column, own, sampled, keeps_constants))
+            categories.append(
+                learn_category(table, column, own, sampled, keeps_constants=keeps_constants)
+            )
     numeric = np.delete(np.arange(len(kinds)), columns_of("category"))
     encoder = Encoder(
         table.n_columns,
@@ -274,10 +279,10 @@ def learn_encoder(
 def _learn_covariance(encoder: Encoder, table: Table, counted: Array | None) -> Covariance | None:
     """Of the numbers and the indicators. None if every number has a missing indicator."""
     numbers = encoder.numbers
-    if numbers.stays_sparse or len(numbers.gaps) == len(numbers.columns):
+    if numbers.stays_sparse or not len(numbers.unindicated):
         return None
     indicators = [
-        replace(each, means=np.zeros((0, 0))) for each in encoder.categories if each.n_marked
+        replace(each, means=np.zeros((0, 0))) for each in encoder.categories if each.n_indicators
     ]
     with_indicators = replace(encoder, categories=tuple(indicators))
     rows = fixed_sample(table, min(SAMPLE, max(2**18 // with_indicators.width, 256)), counted)

@@ -54,13 +54,11 @@ class Known:
         A named column that has no feature need not be given, and is then missing.
         """
         encoder, names = self.encoder, self.encoder.names
-        n_used = len(encoder.numbers.columns) + len(encoder.categories)
-        if n_used == encoder.n_columns or not (names and table.names):
+        if len(encoder.used) == encoder.n_columns or not (names and table.names):
             rows = KeptRows.of(table)
             is_ready = rows.names == names and not table.is_sparse
             return rows if is_ready else replace(rows, values=dense(rows.values), names=names)
-        used = {*encoder.numbers.columns.tolist(), *(each.column for each in encoder.categories)}
-        used |= {j for j in self.constants if names[j] in (given or ())}
+        used = {*encoder.used, *(j for j in self.constants if names[j] in (given or ()))}
         rows = KeptRows.of(table.arranged(tuple(names[j] for j in sorted(used or {0}))))
         rows, is_used = rows.arranged(names), np.isin(np.arange(len(names)), list(used))
         return replace(
@@ -88,8 +86,8 @@ class Known:
         numbers, rows, span = self.encoder.numbers, slice(0, table.n_rows), self.span
         count, raw = len(numbers.columns), _numbers(table, numbers.columns)
         is_new = np.isnan(raw)
-        if len(numbers.gaps):
-            is_new[:, numbers.gaps] = False
+        if len(numbers.missing_indicators):
+            is_new[:, numbers.missing_indicators] = False
         if len(span.flat) and len(flat := span.flat[span.flat < count]):
             values = numbers.centre[flat] + span.low[flat] * (abs(span.low[flat]) >= NO_WIDTH)
             is_new[:, flat] |= (raw[:, flat] < values) | (raw[:, flat] > values)
@@ -157,8 +155,10 @@ class Known:
             is_free = self.is_flat & (abs(self.span.low) < NO_WIDTH)
             for place in np.flatnonzero(is_free[: len(scale)]):
                 scale[place] = _reach(raw[:, place] - numbers.centre[place]) or scale[place]
-        gaps = np.union1d(numbers.gaps, np.flatnonzero(np.isnan(raw).any(axis=0)))
-        return replace(numbers, scale=scale, gaps=gaps)
+        indicated = np.union1d(
+            numbers.missing_indicators, np.flatnonzero(np.isnan(raw).any(axis=0))
+        )
+        return replace(numbers, scale=scale, missing_indicators=indicated)
 
 
 def places_of(old: Encoder, new: Encoder, features: Any = slice(None)) -> Array:
@@ -176,8 +176,8 @@ def stand_ins_of(old: Encoder, new: Encoder) -> tuple[Array, Array]:
     Of many levels, a row with no indicator set is near enough to any of them.
     """
     owners, places = new.owners(), places_of(old, new)
-    few = [each.column for each in old.categories if 0 < each.n_marked == len(each.levels)]
-    few = [c.column for c in new.categories if c.column in few and c.n_marked <= 2 * FEW_LEVELS]
+    few = [each.column for each in old.categories if 0 < each.n_indicators == len(each.levels)]
+    few = [c.column for c in new.categories if c.column in few and c.n_indicators <= 2 * FEW_LEVELS]
     added = np.setdiff1d(np.flatnonzero(np.isin(owners, few)), places)
     is_first = np.diff(owners[places], prepend=-1) != 0
     return added, 1.0 * ((owners[added, None] == owners[places]) & is_first)
@@ -222,13 +222,15 @@ def _with_column(
     if not np.isnan(constant):
         centre, scale = constant, 1.0 if scaling == "none" else _reach(raw - constant) or 1.0
     place = int(np.searchsorted(numbers.columns, column))
-    gaps = numbers.gaps + (numbers.gaps >= place)
+    indicated = numbers.missing_indicators + (numbers.missing_indicators >= place)
     return replace(
         numbers,
         columns=np.insert(numbers.columns, place, column),
         centre=np.insert(numbers.centre, place, centre),
         scale=np.insert(numbers.scale, place, scale),
-        gaps=np.union1d(gaps, [place]) if np.isnan(raw + constant).any() else gaps,
+        missing_indicators=np.union1d(indicated, [place])
+        if np.isnan(raw + constant).any()
+        else indicated,
     )
 
 
@@ -241,13 +243,13 @@ def _with_levels(category: Category, table: Table) -> Category:
         if is_new[place] and count:
             counts[level_of(cells[place])] += count
     least = 1 if len(category.levels) + len(counts) <= FEW_LEVELS else 2
-    first, room = category.n_marked, max(_MOST_INDICATORS - category.n_marked, 0)
+    first, room = category.n_indicators, max(_MOST_INDICATORS - category.n_indicators, 0)
     new = [level for level, count in counts.most_common(room) if count >= least]
     means, known = category.means, category.counts
     return replace(
         category,
         levels=(*category.levels[:first], *new, *category.levels[first:]),
-        n_marked=first + len(new),
+        n_indicators=first + len(new),
         counts=(*known[:first], *(counts[level] for level in new), *known[first:]),
         means=np.insert(means, [first] * len(new), 0, axis=0) if means.size else means,
     )

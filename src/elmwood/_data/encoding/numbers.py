@@ -30,13 +30,13 @@ _CODE_DISTANCE = 10
 class Numbers:
     """(value - centre) / scale for each of `columns`, with missing values at the centre.
 
-    The columns at the positions `gaps` also get a missing indicator, which is 0 or 1.
+    The columns at the positions in `missing_indicators` also get a 0/1 feature: is it missing?
     """
 
     columns: Array
     centre: Array
     scale: Array
-    gaps: Array
+    missing_indicators: Array
     stays_sparse: bool = False
 
     def encode(
@@ -50,7 +50,9 @@ class Numbers:
             self._single if raw.dtype == dtype == "float32" else (self.centre, self.scale)
         )
         values = _scaled(raw, centre, scale)
-        indicators = np.isnan(values[:, self.gaps]) if len(self.gaps) else None
+        indicators = (
+            np.isnan(values[:, self.missing_indicators]) if len(self.missing_indicators) else None
+        )
         flat = values.ravel("K")
         if not np.vdot(flat, flat) < LARGEST_FEATURE**2:
             _refuse_infinite(np.isinf(raw).any(axis=0), self.columns, table)
@@ -63,8 +65,21 @@ class Numbers:
             return np.concatenate([values, indicators], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
 
+    @property
+    def gaps(self) -> Array:
+        return self.missing_indicators
+
+    @cached_property
+    def indicated(self) -> Array:
+        """The columns that have a missing indicator."""
+        return self.columns[self.missing_indicators]
+
+    @cached_property
+    def unindicated(self) -> Array:
+        return np.delete(self.columns, self.missing_indicators)
+
     def without_indicators(self) -> Numbers:
-        return replace(self, gaps=self.gaps[:0])
+        return replace(self, missing_indicators=self.missing_indicators[:0])
 
     @cached_property
     def _single(self) -> tuple[Array, Array]:

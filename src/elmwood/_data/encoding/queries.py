@@ -106,7 +106,7 @@ class Queries:
     def _missing(self) -> tuple[list[Unknown], Array]:
         """The numbers that are missing with no indicator, and whether each row has one."""
         encoder, n_rows = self.encoder, self.table.n_rows
-        columns = np.delete(encoder.numbers.columns, encoder.numbers.gaps)
+        columns = encoder.numbers.unindicated
         counts, has_missing = np.zeros(len(columns), int), np.zeros(n_rows, bool)
         for rows in even_slices(slice(0, n_rows), block_rows_for(len(columns))):
             if len(columns) and (is_nan := self._are_missing(rows, columns)).any():
@@ -136,7 +136,7 @@ class Queries:
     def strange_in(self, rows: Array) -> list[set[str]]:
         """For each of these rows, the columns in which it has an unknown level or number."""
         encoder = self.encoder
-        numbers = np.delete(encoder.numbers.columns, encoder.numbers.gaps)
+        numbers = encoder.numbers.unindicated
         columns = np.array([*numbers, *(each.column for each in encoder.categories)], int)
         are_strange = np.column_stack([self._are_missing(rows, numbers), *self.are_unknown(rows)])
         return [set(map(encoder.name, columns[each].tolist())) for each in are_strange]
@@ -149,7 +149,7 @@ class Queries:
         """Whether each row has a number beyond the span, or needs stand-ins."""
         numbers, n_rows = self.encoder.numbers, self.table.n_rows
         count, is_outside = len(numbers.columns), np.zeros(n_rows, bool)
-        has_no_indicator = ~np.isin(np.arange(count), numbers.gaps)
+        has_no_indicator = ~np.isin(np.arange(count), numbers.missing_indicators)
         for rows in even_slices(slice(0, n_rows), max(2**20 // max(self.encoder.width, 1), 1)):
             x = dense(numbers.encode(self.table, rows, "float64"))[:, :count]
             is_beyond = (x < span.low[:count]) | (x > span.high[:count])

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """A table as `Rows`, which are encoded a block at a time."""
 
 from collections.abc import Callable

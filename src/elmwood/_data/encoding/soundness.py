@@ -27,25 +27,23 @@ def check_encoder(encoder: Encoder) -> None:
     shapes = {part.shape for part in (numbers.columns, numbers.centre, numbers.scale)}
     require_sound(shapes == {(len(numbers.columns),)} and (numbers.scale > 0).all(), "the scaling")
     require_sound(np.isfinite(numbers.centre).all(), "the scaling")
-    require_sound(are_places(numbers.gaps, len(numbers.columns)), "the list of indicators")
+    require_sound(
+        are_places(numbers.missing_indicators, len(numbers.columns)), "the list of indicators"
+    )
     for category in encoder.categories:
         levels, means = len(category.levels), category.means
-        require_sound(0 <= category.n_marked <= levels and means.ndim == 2, "a category")
+        require_sound(0 <= category.n_indicators <= levels and means.ndim == 2, "a category")
         require_sound(not means.shape[1] or len(means) == levels + 1, "a category")
         counts = (*category.counts, category.n_rare)
         require_sound(len(counts) == levels + 1 and min(counts) >= 0 and any(counts), "a category")
     if (known := encoder.covariance) is not None:
         parts = known.columns, known.codes, known.mean, known.spread, known.noise, known.strata[0]
-        (size, rank), limits = known.loadings.shape, known.limits
-        require_sound(
-            {part.shape for part in parts} == {(size,)} and rank <= size, "the covariance"
-        )
-        are_finite = all(np.isfinite(a).all() for a in (*parts, known.loadings, known.strata))
-        require_sound(are_finite and (known.noise > 0).all(), "the covariance")
-        require_sound(
-            known.ends.shape == (2, size) and np.isfinite(known.ends).all(), "the covariance"
-        )
-        require_sound(limits is None or limits.shape == (2, encoder.width), "the covariance")
-    used = np.array([*numbers.columns.tolist(), *(each.column for each in encoder.categories)])
+        size, rank = known.loadings.shape
+        shapes = {part.shape for part in parts}
+        has_shapes = shapes == {(size,)} and rank <= size and known.ends.shape == (2, size)
+        require_sound(has_shapes and (known.noise > 0).all(), "the covariance")
+        arrays = *parts, known.loadings, known.strata, known.ends
+        require_sound(all(np.isfinite(each).all() for each in arrays), "the covariance")
+    used = np.array(encoder.used)
     require_sound(not len(used) or are_places(used, count), "a column's number")
     require_sound(len(np.unique(used)) == len(used), "a column's number")

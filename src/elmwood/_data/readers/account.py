@@ -7,7 +7,6 @@ from rich.cells import cell_len
 from elmwood._data.encoding.messages import quoted, visible
 from elmwood._data.encoding.reading import Column, Reading
 
-__all__ = ["visible"]
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 _MOST_LISTED = 25
 

@@ -16,7 +16,7 @@ from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.account import describe_columns, describe_file
 from elmwood._data.readers.sheet import Sheet
-from elmwood._data.readers.wide import Inputs, rows_of
+from elmwood._data.readers.wide import InputTable, rows_of
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -25,7 +25,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class Dataset:
     """A table that was read. `X` holds the inputs, and `reading` what was decided about each."""
 
-    X: Inputs
+    X: InputTable
     targets: pa.Table
     reading: Reading
     notes: list[str]
@@ -33,7 +33,7 @@ class Dataset:
     carried: dict[str, pa.ChunkedArray] = field(default_factory=dict)
     groups: pa.ChunkedArray | None = None
     times: pa.ChunkedArray | None = None
-    unlabelled: Inputs | None = None  # the inputs of the rows that were left out for no target
+    unlabelled: InputTable | None = None  # the inputs of the rows that were left out for no target
 
     @property
     def n_rows(self) -> int:
@@ -115,7 +115,7 @@ def assemble(
     return Dataset(inputs, targets, reading, sheet.notes, kept, unlabelled=rest)
 
 
-def _inputs(values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet) -> Inputs:
+def _inputs(values: Mapping[str, pa.ChunkedArray], reading: Reading, sheet: Sheet) -> InputTable:
     columns = {column.name: values[column.name] for column in reading.inputs}
     if not reading.sparse:
         return pa.table(columns)

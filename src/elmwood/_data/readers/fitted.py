@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.encoding.targets import Classes
-from elmwood._data.readers.wide import Inputs
+from elmwood._data.readers.wide import InputTable
 
 
 def reading_of(model: Any, present: Collection[str] = ()) -> Reading:
@@ -93,7 +93,7 @@ def _targets(model: Any) -> list[Column]:
     return [Column(name, kind, categories=labels) for name in names]
 
 
-def arranged_for(model: Any, inputs: Inputs) -> Inputs:
+def arranged_for(model: Any, inputs: InputTable) -> InputTable:
     """With nulls for the columns that the model ignores: one trained on an array counts them."""
     if not isinstance(inputs, pa.Table):
         return inputs

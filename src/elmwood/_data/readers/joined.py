@@ -30,7 +30,7 @@ def opened(source: str, layout: Layout, earlier: Reading | None = None) -> Itera
     """The cells of a file, a folder or an `example:NAME`. `earlier` is how training was read."""
     with blamed(source):
         if Path(source).is_dir():
-            sheet: Sheet = Joined.over(files_in([source]), layout, earlier)
+            sheet: Sheet = JoinedSheet.over(files_in([source]), layout, earlier)
         else:
             sheet = whole_sheet(source, layout, earlier)
     with blamed(source, sheet):
@@ -38,7 +38,7 @@ def opened(source: str, layout: Layout, earlier: Reading | None = None) -> Itera
 
 
 @dataclass
-class Joined(Sheet):
+class JoinedSheet(Sheet):
     """Loading reads every file, and sets `n_rows`. A sample's rows are chosen with no regard to
     order, and joined by one row for each rare class, category and word for "missing"."""
 
@@ -55,7 +55,7 @@ class Joined(Sheet):
         is_sample: bool = False,
         skims: bool = False,
         report: Callable[[int], None] = lambda n_rows: None,
-    ) -> Joined:
+    ) -> JoinedSheet:
         """If it `skims`, Parquet's floats that can only be numbers are not read, and are 0."""
         firsts = (
             (file, sheet)
@@ -70,7 +70,7 @@ class Joined(Sheet):
                 "a wide sparse table is read whole, from one file, and not in parts. Join a "
                 "folder's files, and drop --stream or the like. In Python, use read_table."
             )
-        joined = Joined(**vars(replace(sheet, notes=[], empty=[], is_part=False)), files=files)
+        joined = JoinedSheet(**vars(replace(sheet, notes=[], empty=[], is_part=False)), files=files)
         most = min(max(_SAMPLE_CELLS // len(sheet.names), _SAMPLE_ROWS[0]), _SAMPLE_ROWS[1])
         stored = sheet.load([]).schema if skims and is_parquet(first.path) else []
         floats = {f.name for f in stored if pa.types.is_floating(f.type) and not is_telling(f.name)}

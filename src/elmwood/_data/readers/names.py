@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from elmwood._data.encoding.messages import nearest, quoted
 from elmwood._data.encoding.spellings import fold
 
-__all__ = ["quoted"]
 COLUMN_LIMIT, SPARSE_LIMIT = 100_000, 2_000_000
 _JOINTS = re.compile(r"(?<=[^\W\d_])[ _.]+(?=[^\W_])|(?<=\d)[ _.]+(?=[^\W\d_])")
 

@@ -7,7 +7,7 @@ from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.again import converted
 from elmwood._data.readers.dataset import Dataset
 from elmwood._data.readers.files import File, Notes
-from elmwood._data.readers.joined import Joined
+from elmwood._data.readers.joined import JoinedSheet
 from elmwood._data.readers.options import Layout, Roles
 from elmwood._data.readers.sheet import Sheet, blamed
 from elmwood._data.readers.training import decided
@@ -28,7 +28,7 @@ def read_sample(
     Its notes are of all rows. Whether some lack a target is left to later passes.
     """
     with blamed(name):
-        sheet = Joined.over(files, layout, None, is_sample=True, skims=skims, report=report)
+        sheet = JoinedSheet.over(files, layout, None, is_sample=True, skims=skims, report=report)
     with blamed(name, sheet):
         data = decided(sheet, layout, replace(roles, skip_unlabelled=True), labelled=labelled)
     data.notes = [line for line in data.notes if not line.startswith("Left out rows with no")]

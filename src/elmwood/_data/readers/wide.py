@@ -14,7 +14,7 @@ from elmwood._arrays.memory import require_memory
 from elmwood._data.encoding.numbers import WIDEST_DENSE
 from elmwood._data.readers import names
 
-type Inputs = Any
+type InputTable = Any
 """An Arrow table, or a CSR array."""
 
 # With more of its cells filled, a table is about as small, and its columns can be centred.
@@ -70,11 +70,11 @@ def columns_of(matrix: Any) -> list[pa.Array]:
     ]
 
 
-def rows_of(inputs: Inputs, numbers: Array) -> Inputs:
+def rows_of(inputs: InputTable, numbers: Array) -> InputTable:
     return inputs.take(numbers) if isinstance(inputs, pa.Table) else inputs[numbers]
 
 
-def stacked(first: Inputs, second: Inputs) -> Inputs:
+def stacked(first: InputTable, second: InputTable) -> InputTable:
     if sparse.issparse(first):
         return sparse.vstack([first, second], "csr")
     return pa.concat_tables([first, second], promote_options="permissive")

@@ -4,7 +4,7 @@ import sys
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from operator import add, call
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._data.sources.source import Partition, Pass, Source, Task, column_names
+from elmwood._data.sources.source import Partition, PartitionTask, Pass, Source, column_names
 
 _FAN_IN = 4
 
@@ -43,7 +43,7 @@ def in_a_tree[Sum](
         return key
 
     def member(value: Any) -> Any:
-        return value.key if is_dask(value) else (_Opaque(partial(_same, value)),)
+        return value.key if is_dask(value) else (_Opaque(lambda: value),)
 
     # As values in the graph, the functions travel once and not with every task.
     work, merging = added("task", member(task)), added("task", member(partial(_merged, merge)))
@@ -63,10 +63,6 @@ def _serially[Sum](work: Callable[..., Sum], *arguments: Any) -> Sum:
         return work(*arguments)
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 @dataclass(frozen=True)
 class DaskSource(Source):
     X: Any
@@ -83,7 +79,9 @@ class DaskSource(Source):
     def labelled(self, y: Any, weights: Any, *_: Any, **__: Any) -> DaskSource:
         return replace(self, y=y, weights=weights)
 
-    def fold[Sum](self, task: Task[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass) -> Sum | None:
+    def fold[Sum](
+        self, task: PartitionTask[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass
+    ) -> Sum | None:
         names = [given if self._is_names(given) else None for given in (self.y, self.weights)]
         return in_a_tree(partial(_on_part, task, names), merge, self._parts)
 
@@ -163,18 +161,15 @@ def _pieces(collection: Any) -> list[Any]:
 
 
 def _on_part[Sum](
-    task: Task[Sum], names: list[Any], number: int, X: Any, y: Any, weights: Any
+    task: PartitionTask[Sum], names: list[Any], number: int, X: Any, y: Any, weights: Any
 ) -> Sum | None:
     part = Partition(X, y, weights, f"Partition {number}", number).with_columns(*names)
     return task([part]) if len(part) else None
 
 
 def _merged[Sum](merge: Callable[[Sum, Sum], Sum], *sums: Sum | None) -> Sum | None:
-    total = None
-    for each in sums:
-        if each is not None:
-            total = each if total is None else merge(total, each)
-    return total
+    given = [each for each in sums if each is not None]
+    return reduce(merge, given) if given else None
 
 
 def _unless_empty(function: Callable[[Any], Array], example: Array, X: Any) -> Array:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from operator import add
 from typing import Any
 
@@ -20,7 +19,14 @@ from elmwood._data.readers.fitted import arranged_for, reading_of
 from elmwood._data.readers.options import Layout, Roles, in_keywords
 from elmwood._data.readers.stream import datasets_of, read_sample
 from elmwood._data.sources.dask import in_a_tree
-from elmwood._data.sources.source import Batches, Partition, Pass, Source, Task, column_names
+from elmwood._data.sources.source import (
+    Batches,
+    Partition,
+    PartitionTask,
+    Pass,
+    Source,
+    column_names,
+)
 
 _TASKS = {"labels": "classify", "values": "regress"}
 
@@ -80,23 +86,33 @@ class Files(Source):
     def identity(self) -> Any:
         return [(file.stamp, file.keys) for file in self.files]
 
-    def fold[Sum](self, task: Task[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass) -> Sum | None:
+    def fold[Sum](
+        self, task: PartitionTask[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass
+    ) -> Sum | None:
         if not self.is_remote:
-            return Batches(lambda _: self._parts(how.needs_inputs)).fold(task, merge, how)
+            return Batches(lambda: self._parts(needs_inputs=how.needs_inputs)).fold(
+                task, merge, how
+            )
         light = replace(self, files=(), is_remote=False, announce=lambda _: None, notes=[])
-        on_piece = partial(light._fold_piece, task, merge, how.needs_inputs)
-        pieces = (piece for file in self.files for piece in file.pieces())
-        return in_a_tree(on_piece, merge, [[piece] for piece in pieces])
+        serial = Pass(is_threaded=False, needs_inputs=how.needs_inputs)
+
+        def on_piece(number: int, file: File) -> Sum | None:
+            def renumbered(parts: Sequence[Partition]) -> Sum:
+                return task([replace(part, number=(number << 32) + part.number) for part in parts])
+
+            return replace(light, files=[file]).fold(renumbered, merge, serial)
+
+        return in_a_tree(on_piece, merge, [[each] for file in self.files for each in file.pieces()])
 
     def outputs(self, function: Callable[[Any], Array], example: Array) -> Array:
-        return Batches(lambda _: self._parts(True)).outputs(function, example)
+        return Batches(lambda: self._parts(needs_inputs=True)).outputs(function, example)
 
     def mapped[Sum](self, function: Callable[[Dataset], Sum]) -> list[Sum]:
         """`function` of each chunk, in order, wherever the chunks are read."""
         found = self.fold(lambda parts: [function(part.origin) for part in parts], add, Pass())
         return found or []
 
-    def datasets(self, needs_inputs: bool = True) -> Iterator[tuple[str, Dataset]]:
+    def datasets(self, *, needs_inputs: bool = True) -> Iterator[tuple[str, Dataset]]:
         """Each chunk, and where it lies."""
         assert self.reading is not None
         reading, notes = _with_kind(self.reading, self.weights, "number"), Notes()
@@ -144,9 +160,9 @@ class Files(Source):
             found = self._decided[key] = sample.reading, files
         return found
 
-    def _parts(self, needs_inputs: bool) -> Iterator[Partition]:
+    def _parts(self, *, needs_inputs: bool) -> Iterator[Partition]:
         needs_inputs = needs_inputs or self.keeps is not None
-        for place, data in self.datasets(needs_inputs):
+        for place, data in self.datasets(needs_inputs=needs_inputs):
             X, y, weights = data.X, data.y, None
             if self.weights is not None:
                 weights = np.asarray(X[self.weights], float)
@@ -160,20 +176,6 @@ class Files(Source):
                 X = X.filter(kept)
                 y, weights = (None if each is None else each[kept] for each in (y, weights))
             yield Partition(X, y, weights, place, origin=data)
-
-    def _fold_piece[Sum](
-        self,
-        task: Task[Sum],
-        merge: Callable[[Sum, Sum], Sum],
-        needs_inputs: bool,
-        number: int,
-        file: File,
-    ) -> Sum | None:
-        def renumbered(parts: Sequence[Partition]) -> Sum:
-            return task([replace(part, number=(number << 32) + part.number) for part in parts])
-
-        how = Pass(is_threaded=False, needs_inputs=needs_inputs)
-        return replace(self, files=[file]).fold(renumbered, merge, how)
 
 
 def _with_kind(reading: Reading, name: str | None, kind: str) -> Reading:

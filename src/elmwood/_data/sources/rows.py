@@ -108,7 +108,7 @@ class PartedRows:
             if stage:
                 rows.progress(stage, done, rows.n_rows)
 
-        source, how = self.survey.source, Pass(is_threaded, report=report)
+        source, how = self.survey.source, Pass(is_threaded=is_threaded, report=report)
         if self.journal is not None and is_sum:
             spread = self.pool[:: -(-len(self.pool) // min(block_rows, 256))]
             how = self.journal.resumed(how, rows.n_rows, task(iter([rows.read(spread)])))

@@ -74,7 +74,7 @@ def column_names(given: Any) -> list[str]:
     return list(given) if are_names else []
 
 
-type Task[Sum] = Callable[[Sequence[Partition]], Sum]
+type PartitionTask[Sum] = Callable[[Sequence[Partition]], Sum]
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ class Source(ABC):
         """These rows with the targets and weights that were given to `fit`."""
 
     @abstractmethod
-    def fold[Sum](self, task: Task[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass) -> Sum | None:
+    def fold[Sum](
+        self, task: PartitionTask[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass
+    ) -> Sum | None:
         """`task` on groups of parts that are not empty, merged in order."""
 
     @abstractmethod
@@ -129,19 +131,13 @@ class Source(ABC):
 
 @dataclass(frozen=True)
 class Batches(Source):
-    """Each call of `read(columns)` gives anew X, (X, y), (X, y, weights) or `Partition`s.
+    """Each call of `read` gives the batches anew: X, (X, y), (X, y, weights) or `Partition`s."""
 
-    `columns` lists those that are needed, or is None for all. It may be ignored.
-    """
-
-    read: Callable[[list[str] | None], Iterable[Any]]
+    read: Callable[[], Iterable[Any]]
     checkpoint: Any = None
     y: Any = None
     weights: Any = None
     is_one_shot: bool = False
-
-    def __iter__(self) -> Iterator[Partition]:
-        return self._parts(None)
 
     def labelled(self, y: Any, weights: Any, *_: Any, **__: Any) -> Batches:
         if any(given is not None and not column_names(given) for given in (y, weights)):
@@ -151,7 +147,9 @@ class Batches(Source):
             )
         return replace(self, y=y, weights=weights)
 
-    def fold[Sum](self, task: Task[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass) -> Sum | None:
+    def fold[Sum](
+        self, task: PartitionTask[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass
+    ) -> Sum | None:
         total: Sum | None = how.total
         n_rows = 0
         waiting: deque[tuple[int, int, Future[Sum]]] = deque()
@@ -162,10 +160,8 @@ class Batches(Source):
             total = future.result() if total is None else merge(total, future.result())
             how.report(done, rows_so_far, total)
 
-        named = [*column_names(self.y), *column_names(self.weights)]
-        parts = self._parts(None if how.needs_inputs or not column_names(self.y) else named)
         with serial_blas() as cores, ThreadPoolExecutor(cores if how.is_threaded else 1) as pool:
-            for done, group in enumerate(_grouped(parts), 1):
+            for done, group in enumerate(_grouped(iter(self)), 1):
                 n_rows += sum(map(len, group))
                 if done > how.done:
                     waiting.append((done, n_rows, pool.submit(serial_blas(cores)(task), group)))
@@ -182,9 +178,9 @@ class Batches(Source):
                 found.append(function(part.X))
         return np.concatenate(found)
 
-    def _parts(self, columns: list[str] | None) -> Iterator[Partition]:
+    def __iter__(self) -> Iterator[Partition]:
         numbers = itertools.count()
-        for place, batch in enumerate(self.read(columns), 1):
+        for place, batch in enumerate(self.read(), 1):
             if not isinstance(batch, Partition):
                 batch = _part_of(batch, f"Batch {place:,}")
             if len(batch):

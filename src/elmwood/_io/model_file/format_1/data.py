@@ -12,12 +12,14 @@ def _renamed(kind: str, **new_names: str) -> Callable[[Fields], Part]:
 
 def _category(fields: Fields) -> Part:
     """Levels were not counted, and an unknown one had no indicator, as a rare one has now."""
-    return Part("category", fields | {"counts": (0,) * len(fields["levels"]), "n_rare": 1})
+    counts = {"counts": (0,) * len(fields["levels"]), "n_rare": 1}
+    return _renamed("category", n_marked="n_indicators")(fields | counts)
 
 
 STEPS: dict[str, Callable[[Fields], Any]] = {
     "category": _category,
     "column_reading": _renamed("column_reading", gaps="missing"),
+    "numbers": _renamed("numbers", gaps="missing_indicators"),
     "reliability": _renamed("reliability", promised="predicted"),
 }
 ESTIMATORS: dict[str, Callable[[Fields], None]] = {}
