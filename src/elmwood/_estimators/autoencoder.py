@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """The ELM autoencoder, for feature learning, compression and sparse coding."""
 
 import operator

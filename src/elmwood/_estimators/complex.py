@@ -11,6 +11,7 @@ from elmwood._basis.complex import FUNCTIONS, draw
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.log_scales import learn_log_scales
 from elmwood._basis.ranges import clip_to_ranges
+from elmwood._calibration.shrinkage import shrunk_machine
 from elmwood._data.blocks.progress import progress_for
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.queries import Mixture, Pooled
@@ -21,7 +22,6 @@ from elmwood._estimators.supervised import Regressor
 from elmwood._methods.complex import choice
 from elmwood._methods.complex.inputs import learn_encoders, learn_targets, parts, zeros_like
 from elmwood._methods.complex.machine import ComplexInputs, ComplexMachine
-from elmwood._methods.shrinkage import shrunk_machine
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
 from elmwood._solvers.ridge.solution import Ridge, Solution
 

@@ -118,8 +118,8 @@ class BaseNetwork(Supervised):
             else:
                 rows = self._start_at_elm(X, y, sample_weight, rng)
             with self._noting_span(rows) as rows, serial_blas():
-                self._train(rows, rng, resumes=resumes)
-                self._calibrate(rows)
+                alpha = self._train(rows, rng, resumes=resumes)
+                self._calibrate(rows, alpha, rng)
         return self
 
     @property
@@ -173,6 +173,8 @@ class BaseNetwork(Supervised):
         self.anchor_, self.dtype_ = self.machine_.network.vector(), elm.dtype_
         if isinstance(elm, ELMClassifier):
             self.calibration_ = elm.calibration_
+        else:
+            self.intervals_ = elm.intervals_
         return rows
 
     def _lend_settings(self, elm: Any, rng: np.random.Generator) -> Any:
@@ -185,7 +187,8 @@ class BaseNetwork(Supervised):
     def _rows_coded_as(self, model: Any, X: Any, y: Any, weights: Any) -> Rows:
         return self._training_rows(X, y, weights, encoder=model.encoder_, targets=model.targets_)
 
-    def _train(self, plain: Rows, rng: np.random.Generator, *, resumes: bool) -> None:
+    def _train(self, plain: Rows, rng: np.random.Generator, *, resumes: bool) -> float:
+        """Gives the alpha that was used, for rows whose mean weight is 1."""
         backend, start = self._backend(self.dtype_), self.machine_
         rows, mean_weight = start.inputs.rows(replace(plain, backend=backend))
         self.solver_ = "sscg" if self.solver == "auto" else self.solver
@@ -212,6 +215,7 @@ class BaseNetwork(Supervised):
         self.loss_, self.loss_history_ = result.loss, result.history
         self.n_iter_, self.n_passes_ = result.n_iter, result.n_passes
         self.converged_ = result.converged
+        return used
 
     def _loss(self, backend: Backend) -> Loss | CalibratedLoss:
         loss = _LOSSES[self.targets_.task]
@@ -220,7 +224,7 @@ class BaseNetwork(Supervised):
         return CalibratedLoss(loss, backend.put(self.calibration_))
 
     @abstractmethod
-    def _calibrate(self, rows: Rows) -> None: ...
+    def _calibrate(self, rows: Rows, alpha: float, rng: np.random.Generator) -> None: ...
 
     def _width(self) -> int:
         return self.machine_.width

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """What clustering and semi-supervised learning share: the graph, and the nodes on it."""
 
 from collections.abc import Callable, Mapping

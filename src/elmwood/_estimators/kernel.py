@@ -11,6 +11,7 @@ from elmwood._arrays.backend import Backend
 from elmwood._basis.layer import Machine
 from elmwood._basis.ranges import clip_to_ranges
 from elmwood._basis.types import name_of
+from elmwood._calibration.shrinkage import shrunk_machine
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import Classes
 from elmwood._estimators.parameters import (
@@ -30,7 +31,6 @@ from elmwood._methods.kernel import precomputed
 from elmwood._methods.kernel.fitting import KernelFit, fit_kernel
 from elmwood._methods.kernel.kernel import NAMES, WITH_GAMMA, Kernel
 from elmwood._methods.kernel.search import KernelSettings
-from elmwood._methods.shrinkage import shrunk_machine
 
 # City-block distances take no matrix product, and are slow beyond this many features.
 _WIDEST_LAPLACIAN = 256

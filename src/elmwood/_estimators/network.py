@@ -8,12 +8,13 @@ import numpy as np
 
 from elmwood._arrays.backend import Backend
 from elmwood._calibration.probabilities import Calibration, smoothing_for
-from elmwood._data.blocks.rows import Rows
+from elmwood._data.blocks.rows import Block, Rows
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
 from elmwood._estimators.feed_forward import BaseNetwork
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor
+from elmwood._methods.network.leverage import approximate_left_out
 from elmwood._methods.network.machine import learn_bounds
 
 
@@ -61,7 +62,7 @@ class NetworkClassifier(BaseNetwork, ScoredClassifier):
         )
         self.class_weight = class_weight
 
-    def _calibrate(self, rows: Rows) -> None:
+    def _calibrate(self, rows: Rows, alpha: float, rng: np.random.Generator) -> None:
         """The plain link, unless the model refines an ELM and keeps that one's."""
         if self.anchor_ is None:
             is_multilabel = self.targets_.task == "labels"
@@ -107,9 +108,19 @@ class NetworkRegressor(BaseNetwork, Regressor):
 
     _elm = ELMRegressor
 
-    def _calibrate(self, rows: Rows) -> None:
-        """A linear model, a refined ELM or a given penalty is left as its objective makes it."""
+    def _calibrate(self, rows: Rows, alpha: float, rng: np.random.Generator) -> None:
+        """Bounds and intervals. A linear model or a given penalty is not bounded."""
+        if self.anchor_ is not None:
+            # A refined ELM keeps that one's errors, though they no longer guarantee anything.
+            self.intervals_ = self.intervals_ and replace(self.intervals_, is_strict=False)
+            return
         bounds = None
-        if self.alpha == "auto" and self._sizes() and self.anchor_ is None:
+        if self.alpha == "auto" and self._sizes():
             bounds = Backend(dtype=self.dtype_).put(learn_bounds(rows, self.machine_.bounds))
         self.machine_ = replace(self.machine_, bounds=bounds)
+
+        def left_out(most: int) -> Block:
+            sample = rows.sample(most, rng)
+            return approximate_left_out(self.machine_, sample, rows.n_rows, alpha, rng)
+
+        self._learn_calibration(left_out, rows.n_rows)

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """The ELM for classes when only some rows have labels."""
 
 import math
