@@ -60,6 +60,6 @@ def test_a_row_that_is_the_greatest_in_every_column_is_not_the_end_of_the_ranges
     x = np.random.default_rng(0).normal(size=(500, 4))
     x[0] = [11.3, 17.1, 9.8, 23.4]
     model = fitted(x, x.sum(axis=1) > 0)
-    assert (x[1:].max(axis=0) < model.ranges_[1]).all()
-    assert (model.ranges_[1] < x[0] - 1).all()
+    assert (model.ranges_[1] > x[0]).all()
+    assert least_error(model, x) > 0.3
     np.testing.assert_allclose(model.ranges_[0], x.min(axis=0))

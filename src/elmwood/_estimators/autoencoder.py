@@ -209,12 +209,6 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         )
         return tensor_like(np.concatenate(parts), X)
 
-    # Former names, until the exports have moved.
-    @property
-    def decoder_(self) -> Any:
-        self._require_fitted()
-        return self.machine_.decoder
-
     def _plain_scatter(self, X: Any, sample_weight: Any) -> tuple[Array, Array] | None:
         if not (self._is_pca() and self.device == "cpu" and is_plain(X)):
             return None

@@ -22,7 +22,6 @@ from elmwood._methods.fuzzy.loss import LOSSES
 from elmwood._methods.fuzzy.rule_base import FuzzySystem
 from elmwood._methods.fuzzy.rules import Rules
 from elmwood._methods.fuzzy.structure import FuzzySettings
-from elmwood._methods.fuzzy.training import TrainingState
 from elmwood._methods.fuzzy.weights import as_repeats, reweighted
 from elmwood._methods.fuzzy.wording import Wording
 from elmwood._solvers.descent import SOLVERS
@@ -148,13 +147,13 @@ class NeuroFuzzyClassifier(Classifier):
             # The clusters' own widths can be so narrow that float32 would lose them.
             if self.init == "wide" and rows.n_rows * rows.n_inputs > _FLOAT32_CELLS:
                 rows = replace(rows, backend=self._backend("float32"))
-            settings, rng, encoder = self._settings(), self._rng(), self.encoder_
+            settings, rng = self._settings(), self._rng()
             with self._noting_span(rows) as rows:
                 if resumes:
                     self._check_shape(settings.counts)
-                    system, result = resume_rules(rows, encoder, self.machine_, settings, rng)
+                    system, result = resume_rules(rows, self.machine_, settings, rng)
                 else:
-                    system, result, self.hedges_ = fit_rules(rows, encoder, settings, rng)
+                    system, result, self.hedges_ = fit_rules(rows, self.encoder_, settings, rng)
             self.machine_ = system
             self.shaped_by_ = {name: np.array(getattr(self, name)).item() for name in _SHAPING}
             self.solver_, self.converged_ = settings.solver, result.converged
@@ -240,17 +239,6 @@ class NeuroFuzzyClassifier(Classifier):
 
     def _width(self) -> int:
         return self.machine_.width
-
-    # Former names, until the exports and plots have moved.
-    @property
-    def space_(self) -> Any:
-        self._require_fitted()
-        return self.machine_.space
-
-    @property
-    def draft_(self) -> TrainingState:
-        self._require_fitted()
-        return TrainingState(self.machine_.rules, self.machine_.anchor)
 
     def _check_shape(self, counts: Array | None) -> None:
         """A warm start can prune the fitted rules, but change their shape in no other way."""

@@ -54,7 +54,7 @@ def fit_rules(
 
     if settings.wide:
         state = _pretrained(rows, space, state, settings, rng)
-        space = with_ranges(space, rows, len(set(encoder.owners())))
+        space = with_ranges(space, rows)
     state, result = _trained(rows, space, state, settings)
 
     rules = state.rules
@@ -70,7 +70,6 @@ def fit_rules(
 
 def resume_rules(
     rows: Rows,
-    encoder: Encoder,
     system: FuzzySystem,
     settings: FuzzySettings,
     rng: np.random.Generator,
@@ -80,7 +79,7 @@ def resume_rules(
     search = StructureSearch(rows, sample, system.space, settings, rng)
     space, state = search.pruned(TrainingState(system.rules, system.anchor))
     if (earlier := space.ranges) is not None:
-        space = with_ranges(space, rows, len(set(encoder.owners())))
+        space = with_ranges(space, rows)
     state, result = _trained(rows, space, state, settings)
     if earlier is not None:
         space = covering(without_reversals(space, state.rules, rows, sample), earlier)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any
 
 from elmwood._arrays.backend import Array, namespace
 from elmwood._data.encoding.soundness import require_sound
@@ -69,26 +67,6 @@ class RuleBase:
     def check_shapes(self, width: int) -> None:
         require_sound(self.log_weights.shape == self.centres.shape[:1], "a rule")
         self.conclusions.check_shapes(len(self))
-
-    # Former names, until the exports and plots have moved.
-    @property
-    def classes(self) -> Array:
-        return self.conclusions.classes
-
-    @property
-    def doubt(self) -> float:
-        return self.conclusions.label_smoothing
-
-    def matrices(self) -> Any:
-        def votes(expanded: Array) -> tuple[Array, Array]:
-            return (found := self.log_firing(expanded)), self.conclusions.count(found)
-
-        return SimpleNamespace(
-            coefficients=self.coefficients,
-            members=self.conclusions.members * 1.0,
-            doubted=self.conclusions.smoothed,
-            votes=votes,
-        )
 
 
 @record("fuzzy_system")

@@ -82,7 +82,7 @@ class InputSpace:
         xp = namespace(self.shift)
         if self.ranges is None:
             return xp.stack([self.shift - np.inf, self.shift + np.inf])
-        return self._placed(xp.asarray(self.ranges, copy=True))
+        return self.placed(xp.asarray(self.ranges, copy=True))
 
     def encoded(self, z: Array) -> Array:
         """The values of the features that give these rows of z."""
@@ -97,12 +97,12 @@ class InputSpace:
         expanded = empty_columns(x.shape[0], self.width, x)
         z = expanded[:, self.n_numbers : -1]
         z[...] = x
-        clip(self._placed(z), *like(self.ends.clip(-farthest, farthest), z))
+        clip(self.placed(z), *like(self.ends.clip(-farthest, farthest), z))
         return self._completed(expanded)
 
     def trace(self, x: Array) -> Array:
         """The same for traced rows, without the column of ones."""
-        z = self._placed(x[:, self.features]).clip(*self.ends)
+        z = self.placed(x[:, self.features]).clip(*self.ends)
         return np.hstack([z[:, : self.n_numbers] ** 2, z])
 
     def expanded_block(self, block: Block) -> Block:
@@ -128,7 +128,7 @@ class InputSpace:
             return held
         return whole if (held := half.cached()) is half else _through(outer, held, self.width)
 
-    def _placed(self, values: Array) -> Array:
+    def placed(self, values: Array) -> Array:
         """Overwrites the features' values with their z."""
         self.logs.apply(values)
         values -= like(self.shift, values)

@@ -174,7 +174,3 @@ def train(
         objective, start, solver=solver, max_iter=max_iter, tol=tol, callback=callback
     )
     return TrainingState(objective.rules(result.x), state.anchor), result
-
-
-# Former names, until the scales have moved.
-Draft, Problem = TrainingState, RuleProblem

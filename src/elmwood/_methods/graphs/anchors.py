@@ -138,13 +138,6 @@ def _nearest(graph: NeighbourGraph, centres: Array) -> tuple[Array, Array]:
     return _in_blocks(graph, anchors, HOST, on_block)
 
 
-def cell_means(points: Array, weights: Array, cells: Array, count: int) -> tuple[Array, Array]:
-    """The mean of the points in each cell, and their weight."""
-    masses = np.bincount(cells, weights, count)
-    members = sparse_rows((weights / masses[cells])[:, None], cells[:, None], count)
-    return members.T @ points, masses
-
-
 def forms_of(graph: NeighbourGraph, anchors: Anchors, backend: Backend) -> QuadraticForms:
     """The nodes run on the device, and the sparse products on the host."""
     shares, nodes = _in_blocks(graph, anchors, backend, backend.put(anchors))

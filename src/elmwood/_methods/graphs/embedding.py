@@ -4,7 +4,8 @@ import numpy as np
 import scipy.linalg
 
 from elmwood._arrays.backend import Array
-from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, cell_means, penalty
+from elmwood._basis.centres import cell_means
+from elmwood._methods.graphs.anchors import Anchors, QuadraticForms, penalty
 from elmwood._methods.graphs.space import unit
 from elmwood._methods.k_means import k_means, k_means_from, nearest_centres
 
@@ -37,7 +38,7 @@ def cluster_directions(
     points, hidden = _directions(forms.hidden @ beta), forms.hidden
     shares, nodes = (part.reshape(len(points), -1) for part in (hidden.data, hidden.indices))
     cells = nodes[np.arange(len(points)), shares.argmax(axis=1)]
-    start = k_means(*cell_means(points, weights, cells, len(beta)), n_clusters, rng)
+    start = k_means(*cell_means(points, cells, weights), n_clusters, rng)
     centres, members = k_means_from(points, weights, start.centres)
     return centres[np.argsort(-members.sum(axis=1), kind="stable")]
 

@@ -18,6 +18,7 @@ from elmwood._basis.types import type_of
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.hierarchy.reconstruction import products_of, require_room
 from elmwood._methods.hierarchy.subspace import mean_of, principal_subspace
+from elmwood._methods.k_means import nearest_centres
 
 ALIGNING_ROUNDS = 5
 _SAMPLE = 2048
@@ -124,7 +125,7 @@ def _radial_nodes(codes: Array, most: int, rng: np.random.Generator) -> list[Gro
     if len(points) < FEWEST_ROWS:
         return []
     seeds = points[:most]
-    centres = pooled_means(points, (squared_norms(seeds) - 2 * points @ seeds.T).argmin(axis=1))
+    centres = pooled_means(points, nearest_centres(points, seeds))
     drawn = Source(Block(codes), rng, "rows", 1.0, most).group("laplacian", len(centres))
     return [Radial("laplacian", centres.T, drawn.biases, False)]
 

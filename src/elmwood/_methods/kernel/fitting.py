@@ -199,6 +199,8 @@ def _best_widened(
 ) -> _Solver:
     """Halve each gamma while that helps. It is the landmarks that limit so long a table."""
     split = hold_out(sample, 4, rng, has_classes=solvers[0].settings.has_classes)
+    if not all(map(len, split)):
+        return solvers[0]
     held, rest = sample[split.test], Rows.of(sample[split.train], solvers[0].rows.backend)
 
     def error(solver: _Solver) -> float:

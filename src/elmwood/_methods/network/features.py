@@ -8,7 +8,7 @@ from scipy import sparse
 
 from elmwood._arrays.backend import HOST, Array, empty_columns, is_sparse
 from elmwood._basis.layer import Layer
-from elmwood._basis.soundness import check_part
+from elmwood._basis.soundness import check_part, width_after
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.network.scales import Scales
 from elmwood._records import record
@@ -57,7 +57,7 @@ class NetworkInputs:
 
     def check_shapes(self, width: int) -> None:
         check_part(self.warp, width)
-        check_part(self.fixed, width if self.warp is None else self.warp.size)
+        check_part(self.fixed, width_after(self.warp, width))
 
     def rows(self, plain: Rows) -> tuple[Rows, float]:
         """Rows of these features whose weights have a mean of 1, and the mean that they had."""
