@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
 
 from elmwood._arrays.backend import Array, Backend, dense, tensor_like, to_host
 from elmwood._arrays.memory import require_memory
@@ -85,6 +86,30 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         "auto" leaves columns as they are for linear and non-negative codes, as PCA and NMF do.
     random_state, dtype, device, verbose : as for `ELMRegressor`
         A float32 array gets float32 codes, as in PCA, unless they are non-negative.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components_, encoded features)
+    n_components_, n_iter_ : int
+    explained_ : float
+        The share of the variance that is rebuilt, on a sample of the training rows.
+
+    References
+    ----------
+    .. [1] L. Kasun, H. Zhou, G.-B. Huang and C. Vong, "Representational learning with ELMs for big
+       data", IEEE Intelligent Systems 28 (2013), 31–34.
+    .. [2] J. Tang, C. Deng and G.-B. Huang, "Extreme learning machine for multilayer perceptron",
+       IEEE Trans. Neural Netw. Learn. Syst. 27 (2016), 809–821.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import ELMAutoencoder
+    >>> X = load_iris().data
+    >>> model = ELMAutoencoder(2, random_state=0).fit(X)
+    >>> codes = model.transform(X)
+    >>> codes.shape, model.inverse_transform(codes).shape
+    ((150, 2), (150, 4))
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
@@ -156,11 +181,12 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             backend = self._backend(X.dtype.name if keeps_precision else "float64")
             if self._is_pca():
                 rows = replace(rows, backend=backend)
-            elif self.kind != "nonnegative" and self.node != "linear":
-                rows = without_outliers(rows)
             self.dtype_ = backend.dtype
             known = known and encoded_scatter(self.encoder_, *known)
-            codes, decoder, self.n_iter_, converged = self._learn(rows, rng, known)
+            with nullcontext(rows) if self._is_pca() else self._noting_span(rows) as rows:
+                if self.kind != "nonnegative" and self.node != "linear":
+                    rows = without_outliers(rows)
+                codes, decoder, self.n_iter_, converged = self._learn(rows, rng, known)
             if not converged:
                 message = (
                     f"The components did not converge in {self.n_iter_:,} rounds. "
@@ -170,6 +196,9 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             self.machine_ = Autoencoder(*Backend(dtype=self.dtype_).put((codes, decoder)), restorer)
             self.explained_ = explained(rows.sample(256, rng), codes, decoder)
         return self
+
+    # Finding the ranges could double the time that PCA takes.
+    outside_training = available_if(lambda self: not self._is_pca())(Estimator.outside_training)
 
     def transform(self, X: Any) -> Array:
         """The code of each row."""

@@ -38,6 +38,29 @@ class ELMClustering(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMi
     alpha : float
         The ridge, against the graph's edges.
     scaling, random_state, dtype, device, verbose : as for `ELMRegressor`
+
+    Attributes
+    ----------
+    labels_ : array of shape (rows,)
+    embedding_ : array of shape (rows, n_components_)
+        Both are for the training rows, and are saved only in a resumable file.
+    n_components_, n_nodes_ : int
+    graph_rows_ : int
+        The distinct rows in the graph.
+
+    References
+    ----------
+    .. [1] G. Huang, S. Song, J. Gupta and C. Wu, "Semi-supervised and unsupervised extreme learning
+       machines", IEEE Trans. Cybern. 44 (2014), 2405–2417.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from elmwood import ELMClustering
+    >>> X, moon = make_moons(300, noise=0.05, random_state=0)
+    >>> labels = ELMClustering(2, random_state=0).fit_predict(X)
+    >>> len(set(zip(labels, moon)))
+    2
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {

@@ -51,6 +51,26 @@ class ComplexELMRegressor(Regressor):
     conjugate : "auto" or bool
         Whether nodes also see the inputs' conjugates. Without them, the model is holomorphic.
     fit_intercept, scaling, random_state, dtype, device, verbose : as for `ELMRegressor`
+
+    Attributes
+    ----------
+    n_nodes_, alpha_, weight_scale_, conjugate_ : int, float, float, bool
+        What was given or chosen.
+    solver_ : str
+
+    References
+    ----------
+    .. [1] M.-B. Li, G.-B. Huang, P. Saratchandran and N. Sundararajan, "Fully complex extreme
+       learning machine", Neurocomputing 68 (2005), 306–314.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from elmwood import ComplexELMRegressor
+    >>> z = np.random.default_rng(0).normal(size=(200, 2)).view(complex)
+    >>> model = ComplexELMRegressor(random_state=0).fit(z, z[:, 0] ** 2)
+    >>> model.predict([[1 + 0.5j]]).round(2)
+    array([0.75+1.j])
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {

@@ -77,11 +77,31 @@ class NeuroFuzzyClassifier(Classifier):
 
     Attributes
     ----------
-    rules_ : sequence of rules, which prints as text
-    rules_per_class_ : array, in the order of `classes_`
-    hedges_ : array with a power in [0, 1] for each column; the larger, the more it matters
-    inputs_, ranges_, centres_, widths_, weights_ : the model as matrices, in the table's units
-    loss_history_, n_iter_, n_passes_, converged_, solver_ : the last training on all rows
+    classes_ : array
+    rules_ : sequence of rules
+        It prints as text, which is the whole model.
+    rules_per_class_ : array of shape (classes,)
+    hedges_, feature_importances_ : arrays of shape (columns,)
+        A power in [0, 1], which is the larger the more the column matters, and its share.
+    inputs_, ranges_, centres_, widths_, weights_ : list of str, and arrays
+        The model as matrices, in the table's units.
+    loss_history_, n_iter_, n_passes_, converged_, solver_
+        Of the last training on all rows.
+
+    References
+    ----------
+    .. [1] B. Cetişli and A. Barkana, "Speeding up the scaled conjugate gradient algorithm and its
+       application in neuro-fuzzy classifier training", Soft Computing 14 (2010), 365–378.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import NeuroFuzzyClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = NeuroFuzzyClassifier(1, max_conditions=2, random_state=0).fit(X, y)
+    >>> condition = model.rules_[0].conditions[0]
+    >>> condition.column, condition.term
+    ('petal width (cm)', 'very low')
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {

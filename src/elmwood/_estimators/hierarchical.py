@@ -33,6 +33,32 @@ class HierarchicalELMRegressor(BaseHierarchicalELM, Regressor):
     n_members : int
         The number of hierarchies that are averaged.
     alpha, scaling, random_state, dtype, device, verbose : as for `ELMRegressor`
+
+    Attributes
+    ----------
+    layer_sizes_ : tuple of int
+        Each layer's nodes or filters, from the inputs up, in the first member.
+    image_shape_ : (height, width, channels), or None for a table
+    alpha_ : float
+        That of the last member.
+    n_members_ : int
+
+    References
+    ----------
+    .. [1] L. Kasun, H. Zhou, G.-B. Huang and C. Vong, "Representational learning with ELMs for big
+       data", IEEE Intelligent Systems 28 (2013), 31–34.
+    .. [2] J. Tang, C. Deng and G.-B. Huang, "Extreme learning machine for multilayer perceptron",
+       IEEE Trans. Neural Netw. Learn. Syst. 27 (2016), 809–821.
+    .. [3] G.-B. Huang, Z. Bai, L. Kasun and C. Vong, "Local receptive fields based extreme learning
+       machine", IEEE Computational Intelligence Magazine 10 (2015), 18–29.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from elmwood import HierarchicalELMRegressor
+    >>> X, y = make_friedman1(200, random_state=0)
+    >>> HierarchicalELMRegressor((4, 50), direct_links=False).fit(X, y).layer_sizes_
+    (4, 50)
     """
 
     def __init__(
@@ -82,6 +108,19 @@ class HierarchicalELMClassifier(BaseHierarchicalELM, ScoredClassifier):
     The parameters are those of `HierarchicalELMRegressor`, and:
 
     class_weight : None, "balanced" or a dict from label to weight
+
+    Attributes
+    ----------
+    classes_ : array
+        The others are those of `HierarchicalELMRegressor`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import HierarchicalELMClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> HierarchicalELMClassifier((3, 50), random_state=0).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     _multilabel = True

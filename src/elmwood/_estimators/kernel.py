@@ -179,6 +179,31 @@ class KernelELMRegressor(BaseKernelELM, Regressor):
         None is the exact kernel. "auto" takes landmarks beyond 20,000 rows, where memory is
         short, or where a trial shows that they suffice.
     fit_intercept, scaling, random_state, dtype, device, verbose : as for `ELMRegressor`
+
+    Attributes
+    ----------
+    kernel_, gamma_, alpha_ : str, float or None, float
+        What was given or chosen.
+    n_nodes_ : int
+        The training rows that the model keeps: all, or the landmarks.
+    is_exact_ : bool
+        False if there are landmarks.
+    solver_ : str
+
+    References
+    ----------
+    .. [1] G.-B. Huang, H. Zhou, X. Ding and R. Zhang, "Extreme learning machine for regression and
+       multiclass classification", IEEE Trans. Syst. Man Cybern. B 42 (2012), 513–529.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from elmwood import KernelELMRegressor
+    >>> X, y = make_friedman1(200, 5, noise=1, random_state=0)
+    >>> model = KernelELMRegressor(random_state=0).fit(X, y)
+    >>> low, high = model.predict_interval(X[:3], coverage=0.9)
+    >>> model.is_exact_, model.n_nodes_
+    (True, 200)
     """
 
     def __init__(
@@ -220,6 +245,19 @@ class KernelELMClassifier(BaseKernelELM, ScoredClassifier):
     The readout is fitted to 0/1 targets. The parameters are those of `KernelELMRegressor`, and:
 
     class_weight : None, "balanced" or a dict from label to weight
+
+    Attributes
+    ----------
+    classes_ : array
+        The others are those of `KernelELMRegressor`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import KernelELMClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> KernelELMClassifier(random_state=0).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     _multilabel = True

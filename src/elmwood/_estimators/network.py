@@ -24,6 +24,19 @@ class NetworkClassifier(BaseNetwork, ScoredClassifier):
     The parameters are those of `NetworkRegressor`, and:
 
     class_weight : None, "balanced" or a dict from label to weight
+
+    Attributes
+    ----------
+    classes_ : array
+        The others are those of `NetworkRegressor`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import NetworkClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> NetworkClassifier(20, random_state=0).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     _multilabel = True
@@ -100,10 +113,26 @@ class NetworkRegressor(BaseNetwork, Regressor):
 
     Attributes
     ----------
-    alpha_, layer_sizes_, solver_
-        What was used.
-    loss_history_, loss_, n_iter_, n_passes_, converged_
-        Of the last run over all rows. The history has the loss after each iteration.
+    alpha_, layer_sizes_, solver_ : float, tuple of int, str
+        What was given or chosen.
+    loss_history_ : array of shape (n_iter_,)
+        The loss after each iteration of the last run over all rows.
+    loss_, n_iter_, n_passes_, converged_ : float, int, int, bool
+        Of that run.
+
+    References
+    ----------
+    .. [1] B. Cetişli and A. Barkana, "Speeding up the scaled conjugate gradient algorithm and its
+       application in neuro-fuzzy classifier training", Soft Computing 14 (2010), 365–378.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from elmwood import NetworkRegressor
+    >>> X, y = make_friedman1(300, 5, random_state=0)
+    >>> model = NetworkRegressor(20, random_state=0).fit(X[:200], y[:200])
+    >>> model.score(X[200:], y[200:]) > 0.9
+    True
     """
 
     _elm = ELMRegressor

@@ -24,7 +24,7 @@ from elmwood._methods.graphs.spreading import spread_labels
 
 
 class SemiSupervisedELMClassifier(BaseGraphELM, ScoredClassifier):
-    """A classifier that also learns from rows without a label: -1, or a gap or blank, in `y`.
+    """A classifier that also learns from rows without a label: -1, NaN, None or a blank in `y`.
 
     Its scores must fit the labels, and change little between neighbouring rows.
 
@@ -39,6 +39,29 @@ class SemiSupervisedELMClassifier(BaseGraphELM, ScoredClassifier):
     alpha : float
         The ridge, against the graph's edges.
     scaling, class_weight, random_state, dtype, device, verbose : as for `ELMClassifier`
+
+    Attributes
+    ----------
+    classes_ : array
+    transduction_ : array of shape (rows,)
+        Each training row's given or predicted label. It is saved only in a resumable file.
+    smoothing_ : float
+    n_nodes_, n_labelled_, graph_rows_ : int
+
+    References
+    ----------
+    .. [1] G. Huang, S. Song, J. Gupta and C. Wu, "Semi-supervised and unsupervised extreme learning
+       machines", IEEE Trans. Cybern. 44 (2014), 2405–2417.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from elmwood import SemiSupervisedELMClassifier
+    >>> X, moon = make_moons(300, noise=0.05, random_state=0)
+    >>> y = moon.copy()
+    >>> y[10:] = -1
+    >>> SemiSupervisedELMClassifier(random_state=0).fit(X, y).score(X, moon)
+    1.0
     """
 
     _allowed: ClassVar[Mapping[str, Allowed]] = {
@@ -131,7 +154,7 @@ class SemiSupervisedELMClassifier(BaseGraphELM, ScoredClassifier):
 
 
 def _unlabelled(y: Array) -> tuple[Array, Array]:
-    """Whether each label is -1, and whether it is a gap or blank."""
+    """Whether each label is -1, and whether it is missing or blank."""
     cells = y.reshape(len(y), -1)[:, 0]
     if cells.dtype.kind in "biuf":
         return cells == -1, cells != cells
@@ -156,6 +179,6 @@ def _refuse_lost_class(y: Array, known: Array) -> None:
         )
     if is_minus_one.any() and is_empty.any():
         raise ValueError(
-            "y has both gaps and -1, and each marks a row without a label. Use one of them. "
+            "y has both missing values and -1, and each marks a row without a label. Use one of them. "
             "If -1 is a class, give it another name."
         )
