@@ -61,5 +61,7 @@ def test_a_row_that_is_the_greatest_in_every_column_is_not_the_end_of_the_ranges
     x[0] = [11.3, 17.1, 9.8, 23.4]
     model = fitted(x, x.sum(axis=1) > 0)
     assert (model.ranges_[1] > x[0]).all()
-    assert least_error(model, x) > 0.3
+    # The ends lie on a grid of half deviations, which is too coarse to be any row's own.
+    ends = model.machine_.space.ends[1]
+    np.testing.assert_allclose(ends, np.round(2 * ends) / 2)
     np.testing.assert_allclose(model.ranges_[0], x.min(axis=0))

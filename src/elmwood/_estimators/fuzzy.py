@@ -257,6 +257,10 @@ class NeuroFuzzyClassifier(Classifier):
         encoder = self._encoder()
         return Wording(self.machine_.rules, self.machine_.space, encoder, self.classes_)
 
+    def _outputs(self, x: Array, scores: Array) -> Array:
+        """The scores are probabilities, and of two classes the second's says it all."""
+        return scores[:, 1:] if self._has_flat_output() else scores
+
     def _width(self) -> int:
         return self.machine_.width
 

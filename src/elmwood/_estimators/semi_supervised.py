@@ -179,6 +179,6 @@ def _refuse_lost_class(y: Array, known: Array) -> None:
         )
     if is_minus_one.any() and is_empty.any():
         raise ValueError(
-            "y has both missing values and -1, and each marks a row without a label. Use one of them. "
-            "If -1 is a class, give it another name."
+            "y has both missing values and -1, and each marks a row without a label. Use one of "
+            "them. If -1 is a class, give it another name."
         )
