@@ -302,6 +302,6 @@ def test_rows_without_a_label_are_no_class_and_are_not_scored(mark):
     assert model.score(x, labels) == 1
 
 
-def test_minus_one_beside_gaps_is_not_dropped_in_silence():
-    with pytest.raises(ValueError, match="both gaps and -1"):
+def test_minus_one_beside_missing_labels_is_not_dropped_in_silence():
+    with pytest.raises(ValueError, match="both missing values and -1"):
         SemiSupervisedELMClassifier().fit(np.eye(8), [-1, 0, 1, np.nan] * 2)
