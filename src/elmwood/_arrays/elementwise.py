@@ -28,7 +28,7 @@ def loops() -> Any:
     return compiled
 
 
-def clip(z: Array, low: Any = None, high: Any = None) -> None:
+def clip(z: Array, low: Array | float | None = None, high: Array | float | None = None) -> None:
     if is_tensor(z):
         z.clamp_(low, high)
         return

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from elmwood._arrays.backend import Array
 from elmwood._arrays.blas import serial_blas as serial_blas
 
 # Handing a share to a waiting thread takes about as long as a tenth of this many multiplications.
@@ -52,7 +53,7 @@ class Team:
         others = [self._pool.submit(serial_blas(self.cores)(work), share) for share in rest]
         return [work(first), *(future.result() for future in others)]
 
-    def product(self, left: Any, right: Any) -> Any:
+    def product(self, left: Array, right: Array) -> Array:
         """left @ right, split along its longer side."""
         out = np.empty((left.shape[0], right.shape[1]), left.dtype)
         # A thin product is limited by memory, as if it were wider.
@@ -63,7 +64,7 @@ class Team:
             self.map(lambda s: np.matmul(left, right[:, s], out=out[:, s]), out.shape[1], cost)
         return out
 
-    def gram(self, rows: Any) -> Any:
+    def gram(self, rows: Array) -> Array:
         """rows @ rows.T."""
         cost = rows.size * len(rows) / 2
-        return sum(self.map(lambda s: rows[:, s] @ rows[:, s].T, rows.shape[1], cost))
+        return np.asarray(sum(self.map(lambda s: rows[:, s] @ rows[:, s].T, rows.shape[1], cost)))

@@ -18,8 +18,6 @@ from elmwood._solvers.norms.quadratic import damped_factor, solve_factor
 _SWEEPS_PER_ITER = 25
 # With time for fewer sweeps, ADMM would seldom finish before Newton's method.
 _MIN_SWEEPS = 100
-# Up to this many nodes, the group lasso's active set is faster.
-_WIDE = 500
 _RELAXATION = 1.6
 # After these sweeps all rows are tuned alike, which needs no new Gram matrix.
 _EARLY_TUNINGS = (3, 6, 12)
@@ -46,10 +44,10 @@ def max_sweeps(problem: PenalisedProblem) -> int:
     if problem.tol <= TOL_FOR_ZEROS or (is_linear and not penalty.ties_outputs):
         return 0
     # Nor can it beat an active set that starts near its end, or that needs no rows.
-    if isinstance(penalty, ElasticNet):
-        is_wide = penalty.ties_outputs and width > _WIDE
-        if np.ndim(penalty.l1) or (isinstance(datafit, GramDatafit) and not is_wide):
-            return 0
+    if isinstance(penalty, ElasticNet) and (
+        np.ndim(penalty.l1) or isinstance(datafit, GramDatafit)
+    ):
+        return 0
     # Reading H takes as long as ten outputs' products with it, and making it far longer.
     reading = 10 if isinstance(datafit, RowDatafit) and datafit.design.is_held else 100
     sweeps = 4 * width * n_outputs // (n_outputs + reading)

@@ -31,8 +31,9 @@ def with_copies_merged(solve: Callable[[Rows], Solution], rows: Rows, n_nodes: i
         return Unseen(scores, own.t, own.w, lambda: own.x)
 
     # A stream counts every row, since each can be forgotten.
-    if isinstance(solution.sums, Block):
+    sums = solution.sums
+    if isinstance(sums, Block):
         sums = block[np.arange(len(block))]
-    else:
-        sums = replace(solution.sums, count=len(block))
+    elif sums is not None:
+        sums = replace(sums, count=len(block))
     return replace(solution, sums=sums, left_out=left_out)

@@ -9,6 +9,7 @@ import numpy as np
 from elmwood._arrays.backend import Array, Backend
 from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block
+from elmwood._data.blocks.sums import Factor, Moments
 
 type LeftOut = Callable[[int, np.random.Generator], Block]
 
@@ -54,7 +55,7 @@ class Solution:
     alpha: float
     dtype: str
     method: str
-    sums: Any
+    sums: Moments | Factor | Block | None
     left_out: LeftOut
     n_iter: int = 1
     has_converged: bool = True
