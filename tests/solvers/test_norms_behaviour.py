@@ -153,10 +153,10 @@ def test_the_lasso_meets_its_optimality_conditions_from_any_start(seed):
     rng = np.random.default_rng(seed)
     h = np.tanh(rng.normal(size=(rng.integers(5, 80), 3)) @ rng.normal(size=(3, 40)))
     h[:, 1], h[:, 2] = h[:, 0], 0
-    gram, pull, slope = h.T @ h, h.T @ rng.normal(size=len(h)), 10 ** rng.uniform(-3, 0.5)
+    gram, right, slope = h.T @ h, h.T @ rng.normal(size=len(h)), 10 ** rng.uniform(-3, 0.5)
     start = rng.normal(size=40) * (seed % 2)
-    beta = lasso(gram, pull - gram @ start, start, np.full(40, slope))
-    rest = (pull - gram @ beta) / slope
+    beta = lasso(gram, right - gram @ start, start, np.full(40, slope))
+    rest = (right - gram @ beta) / slope
     assert np.abs(rest).max() < 1 + 1e-4
     np.testing.assert_allclose(rest[beta != 0], np.sign(beta[beta != 0]), atol=1e-4)
 

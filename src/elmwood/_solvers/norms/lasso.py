@@ -12,7 +12,7 @@ from elmwood._solvers.norms.quadratic import MIN_DAMPING
 def lasso(
     gram: Array, right: Array, start: Array, slopes: Array, *, positive: bool = False
 ) -> Array:
-    """The β that minimises ½ dᵀ G d - pullᵀ d + Σ slope |β|, where d = β - start.
+    """The β that minimises ½ dᵀ G d - rightᵀ d + Σ slope |β|, where d = β - start.
 
     An infinite slope holds a weight at zero. With `positive`, no weight is negative.
     """

@@ -13,7 +13,6 @@ from elmwood._data.blocks.sums import Factor, Moments
 from elmwood._solvers.ridge.alpha import alpha_from_gram
 from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.rounding import is_trustworthy, smallest_shift
-from elmwood._solvers.ridge.rounding import rank_cutoff as rank_cutoff
 from elmwood._solvers.ridge.solution import Ridge, Solution, Unseen
 
 _SKETCH = 24
