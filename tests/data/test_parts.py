@@ -126,7 +126,7 @@ def test_target_means_do_not_leak_through_the_sample():
     [
         ELMClassifier(random_state=0),
         ELMClassifier(100, random_state=0, verbose=True),
-        elmwood.NeuroFuzzyClassifier(rules_per_class=6, max_iter=4, random_state=0),
+        elmwood.NeuroFuzzyClassifier(rules_per_class=6, max_iter=6, random_state=0),
         elmwood.NetworkClassifier((20,), max_iter=4, random_state=0),
         elmwood.KernelELMClassifier(n_landmarks=150, random_state=0),
     ],
@@ -139,7 +139,9 @@ def test_models_train_on_a_cluster(on_cluster, model, monkeypatch):
     probabilities = model.predict_proba(table)
     assert isinstance(probabilities, da.Array)
     np.testing.assert_allclose(probabilities.compute(), model.predict_proba(FRAME), atol=1e-4)
-    assert model.score(table, "label") > 0.8
+    score = model.score(table, "label")
+    assert score == pytest.approx(model.score(FRAME, LABELS), abs=1e-3)
+    assert score > 0.8
 
 
 @pytest.mark.parametrize(

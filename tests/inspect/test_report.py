@@ -79,14 +79,14 @@ def fit(target, *more):
 
 def test_the_figures_for_classes_are_scikit_learn_s(table, capsys):
     model, test = fit("high", "--test=test.csv", "--set=n_nodes=30", "--json"), table[200:]
-    printed, (outcome,) = json.loads(capsys.readouterr().out), model.findings_.outcomes
+    printed, found = json.loads(capsys.readouterr().out), model.findings_
     matrix = metrics.confusion_matrix(test["high"], model.predict(test))
-    np.testing.assert_array_equal(outcome.errors.counts, matrix)
+    np.testing.assert_array_equal(found.errors[0].counts, matrix)
     curve = calibration_curve(
         test["high"] == "yes", model.predict_proba(test)[:, 1], n_bins=10, strategy="uniform"
     )
-    groups = outcome.reliability
-    np.testing.assert_allclose([groups.observed, groups.promised], curve, atol=1e-6)
+    groups = found.reliabilities[0]
+    np.testing.assert_allclose([groups.observed, groups.predicted], curve, atol=1e-6)
     trial = stats.binomtest(round(groups.observed[1] * groups.counts[1]), int(groups.counts[1]))
     interval = trial.proportion_ci(0.9, "wilson")
     np.testing.assert_allclose([groups.low[1], groups.high[1]], interval, atol=1e-3)
@@ -100,7 +100,7 @@ def test_the_figures_for_classes_are_scikit_learn_s(table, capsys):
 
 def test_residuals_are_of_held_out_rows_and_rounded_to_a_grid(table):
     model, test = fit("amount", "--test=test.csv", "--set=n_nodes=30"), table[200:]
-    found, errors = model.findings_.outcomes[0].errors, test["amount"] - model.predict(test)
+    found, errors = model.findings_.errors[0], test["amount"] - model.predict(test)
     drawn = np.repeat(found.errors, found.counts)
     assert abs(np.sort(drawn) - np.sort(errors)).max() < np.ptp(errors) / 70
     assert max(len(set(found.predicted)), len(set(found.errors))) < 45
@@ -117,7 +117,7 @@ def test_fit_and_inspect_write_the_same_page(table):
     assert all(str(rule) in page.pieces for rule in model.rules_)
     assert re.search(r"Log loss 0.\d+ ± 0.\d+ Trivial baseline: 1.0", page.text)
     assert "no better" not in page.text
-    assert model.findings_.outcomes[0].errors.counts.sum() == 200
+    assert model.findings_.errors[0].counts.sum() == 200
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if "regress" in MODELS[name]])
@@ -147,7 +147,7 @@ def test_many_classes_and_new_ones_are_counted_but_not_all_shown(table):
     table[:200].to_csv("t.csv", index=False)
     table[200:].assign(size=["new"] * 5 + [*table["size"][205:]]).to_csv("test.csv", index=False)
     model = fit("size", "--set=n_nodes=30", "--test=test.csv", "--report=r.html")
-    matrix, test = model.findings_.outcomes[0].errors, pd.read_csv("test.csv")
+    matrix, test = model.findings_.errors[0], pd.read_csv("test.csv")
     predicted = model.predict(test)
     expected = metrics.confusion_matrix(test["size"], predicted, labels=matrix.labels)
     np.testing.assert_array_equal(matrix.counts, expected)

@@ -60,7 +60,7 @@ def fit(
             scored = _train_and_test(table, models, test, test_source, metric)
             validation = f"{test.n_rows:,} rows of the test file"
         figures = [each.figures | {"baseline": each.baseline["score"]} for each in scored]
-        model, result = models[0], averaged(figures) if scored else {"score": None}
+        model, result = models[0], {"score": None} | averaged(figures)
         result |= {"metric": metric, "validation": validation, "rows": table.n_rows}
         if output is not None or report is not None:
             status.step("Measuring the columns' effects")

@@ -9,7 +9,7 @@ from elmwood._cli.scoring import Figures, Trial, averaged
 from elmwood._cli.summary import TITLES
 from elmwood._data.readers.dataset import Dataset
 from elmwood._inspect.report import measure
-from elmwood._inspect.report.findings import Findings, Score
+from elmwood._inspect.report.findings import Findings
 from elmwood._inspect.report.page import page, require_libraries
 from elmwood._io.model_file.atomic import replacing
 
@@ -40,22 +40,31 @@ def findings_of(
     trials: list[Trial],
 ) -> Findings:
     """`result` is as `fit` shows it. `sources` are the training and test files."""
-    notes, outcomes = list(data.notes), []
+    notes = list(data.notes)
     # A model is passed on, and its maker's folders are nobody else's business.
     for source in filter(None, sources):
         notes = [line.replace(f"{source}: ", f"{_file_name(source)}: ") for line in notes]
-    if trials and trials[0].predictions is not None:
-        outcomes = measure.outcomes(data.reading, trials[0].predictions)
+    held_out = trials[0].predictions if trials else None
+    errors, reliabilities = measure.outcomes(data.reading, held_out) if held_out else ([], [])
+    importances, effects = measure.dependence(model, data.X)
+    baseline, metric = averaged([each.baseline for each in trials]), result["metric"]
+    own, trivial = result["score"], baseline.get("score")
+    gain = None if own is None or trivial is None else own - trivial
     return Findings(
-        _file_name(sources[0]),
-        result["rows"],
-        notes,
-        result["validation"],
-        len(trials),
-        _scores(result, trials) if trials else [],
-        outcomes,
-        *measure.dependence(model, data.X),
-        measure.votes(model, data.X),
+        source=_file_name(sources[0]),
+        n_rows=result["rows"],
+        notes=notes,
+        validation=result["validation"],
+        n_trials=len(trials),
+        scores=_by_title(result, metric) if trials else {},
+        baselines=_by_title(baseline, metric),
+        deviation=result.get("deviation"),
+        is_beaten=gain is not None and (gain >= 0 if METRICS[metric].less_is_better else gain <= 0),
+        errors=errors,
+        reliabilities=reliabilities,
+        importances=importances,
+        effects=effects,
+        votes=measure.votes(model, data.X),
     )
 
 
@@ -63,16 +72,9 @@ def _file_name(source: str) -> str:
     return "standard input" if source == "-" else Path(source).name
 
 
-def _scores(result: Figures, trials: list[Trial]) -> list[Score]:
-    metric, baselines = result["metric"], averaged([each.baseline for each in trials])
-    keys = {"score": metric} | {key: key for key in (*METRICS, "without_copies") if key in result}
-    return [
-        Score(
-            TITLES[name],
-            result[key],
-            baselines.get(key),
-            result.get("deviation") if key == "score" else None,
-            name in METRICS and METRICS[name].less_is_better,
-        )
-        for key, name in keys.items()
-    ]
+def _by_title(figures: Figures, metric: str) -> dict[str, float | None]:
+    beside = (name for name in (*METRICS, "without_copies") if name in figures)
+    return {
+        TITLES[metric]: figures.get("score"),
+        **{TITLES[name]: figures[name] for name in beside},
+    }

@@ -85,7 +85,7 @@ def figures_of(metric: str, folds: Sequence[Predictions]) -> Figures:
 def averaged(trials: Sequence[Figures]) -> Figures:
     """Each figure's mean, and with several trials their scores and standard deviation."""
     result: Figures = {}
-    for name in trials[0]:
+    for name in trials[0] if trials else ():
         values = [trial[name] for trial in trials]
         result[name] = None if None in values else statistics.mean(values)
     if len(trials) > 1:

@@ -86,7 +86,7 @@ def draw_residuals(found: Residuals, target: str, ax: Any) -> None:
     canvas.name_axes(ax, f"Predicted {caption(target, 28)}", "True less predicted")
 
 
-def draw_reliability(found: Reliability, target: str, of_classes: bool, ax: Any) -> None:
+def draw_reliability(found: Reliability, target: str, *, of_classes: bool, ax: Any) -> None:
     ends = (0, 1) if of_classes else (found.predicted[0], found.predicted[-1])
     ax.plot(ends, ends, color=canvas.GREY, linewidth=0.8, linestyle="--")
     ax.vlines(found.predicted, found.low, found.high, alpha=0.4)

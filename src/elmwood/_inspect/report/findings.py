@@ -7,16 +7,6 @@ from elmwood._inspect.plots.dependence import Effect
 from elmwood._records import record
 
 
-@record("score")
-@dataclass(frozen=True)
-class Score:
-    title: str
-    value: float | None
-    baseline: float | None
-    deviation: float | None
-    less_is_better: bool
-
-
 @record("confusion")
 @dataclass(frozen=True, eq=False)
 class Confusion:
@@ -59,28 +49,26 @@ class Reliability:
     counts: Array
 
 
-@record("target_findings")
-@dataclass(frozen=True)
-class TargetFindings:
-    """How one target's held-out rows were predicted."""
-
-    target: str
-    errors: Confusion | Residuals
-    reliability: Reliability | None
-
-
 @record("findings")
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """`votes` is each fuzzy rule's mean share of the votes on training rows."""
+    """`scores` and the trivial `baselines` are by their titles, with the chosen metric first.
+
+    `deviation` and `is_beaten` by the baseline are of that metric. `errors` and `reliabilities`
+    are of each target's held-out rows. `votes` is each fuzzy rule's mean share of the votes.
+    """
 
     source: str
     n_rows: int
     notes: list[str]
     validation: str
     n_trials: int
-    scores: list[Score]
-    outcomes: list[TargetFindings]
+    scores: dict[str, float | None]
+    baselines: dict[str, float | None]
+    deviation: float | None
+    is_beaten: bool
+    errors: list[Confusion | Residuals]
+    reliabilities: list[Reliability | None]
     importances: Array | None
     effects: list[Effect]
     votes: Array | None

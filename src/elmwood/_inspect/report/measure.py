@@ -13,7 +13,7 @@ from elmwood._inspect.plots.dependence import Effect, column_importances, effect
 from elmwood._inspect.plots.effects import chosen_outputs
 from elmwood._inspect.plots.fuzzy import vote_shares
 from elmwood._inspect.plots.sample import Sample
-from elmwood._inspect.report.findings import Confusion, Reliability, Residuals, TargetFindings
+from elmwood._inspect.report.findings import Confusion, Reliability, Residuals
 
 _MOST_TARGETS, _MOST_CLASSES, _MOST_EFFECTS = 12, 30, 6
 _SAMPLED_ROWS, _AVERAGED_ROWS, _POINTS = 2048, 256, 21
@@ -23,18 +23,21 @@ _GROUPS, _FEWEST_IN_GROUP, _CELLS_A_SIDE = 10, 10, 40
 _Z = 1.645
 
 
-def outcomes(reading: Reading, held_out: Predictions) -> list[TargetFindings]:
-    found, probabilities = [], held_out.probabilities
+def outcomes(
+    reading: Reading, held_out: Predictions
+) -> tuple[list[Confusion | Residuals], list[Reliability | None]]:
+    """Each target's errors and reliability."""
+    errors: list[Confusion | Residuals] = []
+    reliabilities, given = [], held_out.probabilities
     for k, target in enumerate(reading.targets[:_MOST_TARGETS]):
         true, predicted, labels = held_out.truth[:, k], held_out.values[:, k], target.categories
         if reading.task == "regress":
-            found.append(
-                TargetFindings(target.name, _residuals(true, predicted), _means(true, predicted))
-            )
+            errors.append(_residuals(true, predicted))
+            reliabilities.append(_means(true, predicted))
         else:
-            shares = None if probabilities is None else _shares(true, probabilities[:, k], labels)
-            found.append(TargetFindings(target.name, _confusion(true, predicted, labels), shares))
-    return found
+            errors.append(_confusion(true, predicted, labels))
+            reliabilities.append(None if given is None else _shares(true, given[:, k], labels))
+    return errors, reliabilities
 
 
 def _confusion(true: Array, predicted: Array, labels: list[str]) -> Confusion:

@@ -1,6 +1,7 @@
 """One HTML page about a fitted model. It has no script, and needs no other file."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from importlib.resources import files
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 import elmwood
 from elmwood._arrays.backend import Array
+from elmwood._data.encoding.reading import Reading
 from elmwood._data.readers.account import column_rows, describe_file, figure
 from elmwood._data.readers.fitted import reading_of
 from elmwood._extras import require
@@ -17,7 +19,7 @@ from elmwood._inspect.plots.curves import has_training_curve, training_curve
 from elmwood._inspect.plots.effects import draw_effect
 from elmwood._inspect.plots.fuzzy import draw_memberships, tests_on
 from elmwood._inspect.report.figures import Picture, draw_reliability, draw_residuals, picture
-from elmwood._inspect.report.findings import Confusion, Findings, Score, TargetFindings
+from elmwood._inspect.report.findings import Confusion, Findings
 from elmwood._inspect.report.measure import leading
 from elmwood._methods.fuzzy.rules import Rule, Rules
 
@@ -34,7 +36,7 @@ def page(model: Any) -> str:
     found: Findings | None = getattr(model, "findings_", None)
     reading, rules = reading_of(model), getattr(model, "rules_", None)
     certificate = getattr(model, "certificate_", None)
-    shares = _importances(model, found)
+    shares = found.importances if found else getattr(model, "feature_importances_", None)
     bars = [] if shares is None else [(j, shares[j]) for j in leading(shares, _MOST_BARS)]
     of_classes = bool(reading.targets) and reading.task == "classify"
     return _rendered(
@@ -46,8 +48,7 @@ def page(model: Any) -> str:
         of_classes=of_classes,
         file=found and describe_file(found.n_rows, reading),
         columns=column_rows(reading, everything=len(reading.columns) <= _ALL_COLUMNS_UP_TO),
-        is_beaten=bool(found and found.scores and _is_beaten(found.scores[0])),
-        outcomes=[_outcome(each, of_classes) for each in found.outcomes] if found else [],
+        outcomes=list(_outcomes(found, reading)) if found else [],
         bars=[(model.encoder_.name(j), share) for j, share in bars],
         n_outputs=found and model.targets_.n_outputs,
         n_inputs=len(reading.inputs) + len(reading.sparse),
@@ -86,30 +87,20 @@ def _percent(share: float) -> str:
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def _importances(model: Any, found: Findings | None) -> Array | None:
-    return found.importances if found else getattr(model, "feature_importances_", None)
-
-
-def _is_beaten(score: Score) -> bool:
-    if score.value is None or score.baseline is None:
-        return False
-    return score.value >= score.baseline if score.less_is_better else score.value <= score.baseline
-
-
-def _outcome(outcome: TargetFindings, of_classes: bool) -> dict[str, Any]:
-    name, errors, groups = outcome.target, outcome.errors, outcome.reliability
-    parts: dict[str, Any] = {"target": name, "confusion": None, "calibration": None}
-    if isinstance(errors, Confusion):
-        parts["confusion"] = errors
-    else:
-        parts["residuals"] = picture(f"Residuals of {name}", draw_residuals, errors, name)
-    if groups is not None:
-        about = f"Calibration of {name}"
-        parts["calibration"] = picture(about, draw_reliability, groups, name, of_classes)
-        parts["calibration_error"] = np.average(
-            abs(groups.observed - groups.predicted), weights=groups.counts
-        )
-    return parts
+def _outcomes(found: Findings, reading: Reading) -> Iterator[dict[str, Any]]:
+    each = zip(reading.target_names, found.errors, found.reliabilities, strict=False)
+    for name, errors, groups in each:
+        parts: dict[str, Any] = {"target": name, "confusion": None, "calibration": None}
+        if isinstance(errors, Confusion):
+            parts["confusion"] = errors
+        else:
+            parts["residuals"] = picture(f"Residuals of {name}", draw_residuals, errors, name)
+        if groups is not None:
+            draw = partial(draw_reliability, of_classes=reading.task == "classify")
+            parts["calibration"] = picture(f"Calibration of {name}", draw, groups, name)
+            distances = abs(groups.observed - groups.predicted)
+            parts["calibration_error"] = np.average(distances, weights=groups.counts)
+        yield parts
 
 
 def _effects(model: Any, found: Findings | None) -> Iterator[Picture]:

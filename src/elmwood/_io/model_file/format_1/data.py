@@ -16,7 +16,25 @@ def _category(fields: Fields) -> Part:
     return _renamed("category", n_marked="n_indicators")(fields | counts)
 
 
+def _findings(fields: Fields) -> Part:
+    rest = dict(fields)
+    scores, outcomes = ([part.fields for part in rest.pop(name)] for name in ("scores", "outcomes"))
+    first: Fields = scores[0] if scores else dict.fromkeys(["value", "baseline", "deviation"])
+    pair = first["value"], first["baseline"]
+    is_beaten = None not in pair and pair[0] == (max if first["less_is_better"] else min)(pair)
+    flat = {
+        "scores": {each["title"]: each["value"] for each in scores},
+        "baselines": {each["title"]: each["baseline"] for each in scores},
+        "deviation": first["deviation"],
+        "is_beaten": is_beaten,
+        "errors": [each["errors"] for each in outcomes],
+        "reliabilities": [each["reliability"] for each in outcomes],
+    }
+    return Part("findings", rest | flat)
+
+
 STEPS: dict[str, Callable[[Fields], Any]] = {
+    "findings": _findings,
     "category": _category,
     "column_reading": _renamed("column_reading", gaps="missing"),
     "numbers": _renamed("numbers", gaps="missing_indicators"),
