@@ -5,11 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._data.encoding.soundness import check_encoder
-from elmwood._records import NAMES
 
-
-def check_part(part: Any, width: int, dtype: str = "") -> None:
+def check_part(part: Any, width: int) -> None:
     """`width` is the number of features that reach `part`.
 
     Compiled loops check no index. So a record whose indices they follow, or whose parts read other
@@ -20,13 +17,8 @@ def check_part(part: Any, width: int, dtype: str = "") -> None:
             check_part(item, width)
     elif hasattr(part, "check_shapes"):
         part.check_shapes(width)
-    elif (name := NAMES.get(type(part))) is not None:
-        fields = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
-        if name == "sketch":
-            check_encoder(part.encoder)
-            width = part.encoder.width
-        if name != "encoder":
-            check_part(list(fields.values()), width)
+    elif dataclasses.is_dataclass(part):
+        check_part([getattr(part, field.name) for field in dataclasses.fields(part)], width)
 
 
 def width_after(transform: Any, width: int) -> int:

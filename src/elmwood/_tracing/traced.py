@@ -260,6 +260,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "invert": np.logical_not,
     "log1p": lambda z: np.log(1 + z),
     "logaddexp": lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
+    "positive": lambda z: z.copy(),
     "square": lambda z: z * z,
     "tan": lambda z: np.sin(z) / np.cos(z),
 }

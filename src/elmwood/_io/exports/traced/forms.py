@@ -1,18 +1,8 @@
 """The traced forms of the records that cannot yet be called on traced rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
-
-def machine_of(model: Any) -> Callable[[Any], Any]:
-    machine: Callable[[Any], Any] = vars(model).get("machine_") or model.layer_
-    return machine
-
-
-def link_of(model: Any) -> Any:
-    return (lambda scores: scores) if model._link() is np.asarray else model._link()
 
 
 def predictions(model: Any, x: Any, scores: Any) -> Any:

@@ -1,6 +1,5 @@
 """An estimator's outputs, traced through the same records and methods that it predicts with."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,11 +38,12 @@ class TracedModel:
 def trace_model(model: Any) -> TracedModel:
     if getattr(elmwood, type(model).__name__, None) is not type(model):
         raise NotExactError("it is a subclass, which may compute something else.")
-    machine = _machine_of(model)
+    if hasattr(model, "fit_predict"):
+        raise NotExactError("only classifiers, regressors and transformers can be.")
     inputs, x, mixture, is_mixed = encoded(model.encoder_, model.dtype_)
-    scores = machine(x)
+    scores = model.machine_(x)
     if is_classifier(model):
-        roles, values = ["label", "probabilities"], forms.link_of(model)(scores.astype(np.float64))
+        roles, values = ["label", "probabilities"], model._link()(scores.astype(np.float64))
         own = [_labels(model, scores, values), values]
     elif is_regressor(model):
         roles, own = ["prediction"], [forms.predictions(model, x, scores.astype(np.float64))]
@@ -64,13 +64,6 @@ def stored_labels(labels: Array) -> Array:
     if kind := {"b": bool, "i": np.int64, "f": np.float64}.get(labels.dtype.kind):
         return labels.astype(kind)
     return np.array([str(label) for label in labels.tolist()], dtype=object)
-
-
-def _machine_of(model: Any) -> Callable[[Array], Array]:
-    """From encoded rows to raw scores, or to the features of a transformer."""
-    if hasattr(model, "fit_predict"):
-        raise NotExactError("only classifiers, regressors and transformers can be.")
-    return forms.machine_of(model)
 
 
 def _labels(model: Any, scores: Array, probabilities: Array) -> Array:
