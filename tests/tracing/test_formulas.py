@@ -17,6 +17,7 @@ X, W = RNG.normal(size=(7, 4)), RNG.normal(size=(4, 3))
 def in_place(x):
     z = x @ W
     z[:, [2, 0]] = x[:, :2] ** 3
+    z[:, 1] = z[:, 1] + x[:, 3]
     np.tanh(z, out=z)
     z *= z[:, 1:2] * 2
     return z

@@ -183,8 +183,9 @@ class Traced(NDArrayOperatorsMixin):
                 pass
             case (slice(start=None, stop=None), columns) if not self._is_view and self.ndim == 2:
                 order = np.arange(width := self.shape[1])
-                order[columns] = width + np.arange(len(order[columns]))
-                result = np.hstack([self, result])[:, order]
+                written = np.atleast_1d(order[columns])
+                order[written] = width + np.arange(len(written))
+                result = np.hstack([self, result.reshape(-1, len(written))])[:, order]
             case _:
                 raise NotTraceableError("it writes into a part of an array. Use numpy.where.")
         self.op = op_of(as_traced(result, self.dtype))
