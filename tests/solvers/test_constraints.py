@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import huber
 from sklearn.base import clone
 
 import elmwood
@@ -264,6 +265,58 @@ def test_inherited_nodes_are_kept():
     layer = HiddenLayer(50, random_state=0).fit(x)
     model = fitted([Monotonic(0)], x, y, init=layer)
     assert np.array_equal(model.weights_, layer.weights_)
+
+
+def with_outliers(y):
+    return y + 300 * (np.random.default_rng(2).random(len(y)) < 0.1)
+
+
+@pytest.mark.parametrize(
+    ("n_inputs", "settings"), [(1, {"node": "tanh"}), (8, {"node": "tanh"}), (5, {})]
+)
+def test_hubers_loss_under_constraints_reaches_cvxpys_minimum(n_inputs, settings):
+    cp = pytest.importorskip("cvxpy")
+    x, y = wavy(n_inputs)
+    y, robust = with_outliers(y), {"loss_norm": "huber", "huber_threshold": 8.0, "alpha": 0.05}
+    model = fitted([Monotonic(0)], x, y, n_nodes=30, **robust, **settings)
+    hidden, beta = model.hidden_layer_.transform, cp.Variable(model.n_nodes_)
+    ends = np.repeat(x[None, :200], 2, axis=0)
+    ends[..., 0] = 10 * LINE[:-1], 10 * LINE[1:]
+    rises = hidden(ends[1]) - hidden(ends[0])
+    if n_inputs > 1:
+        # Here each node's own term must rise.
+        ends[..., 0] = [[0], [10]]
+        rises = np.diag(np.sign((hidden(ends[1]) - hidden(ends[0])).sum(axis=0).round(12)))
+    cost = cp.sum(cp.huber(hidden(x) @ beta + cp.Variable() - y, 8)) + 0.05 * cp.sum_squares(beta)
+    least = cp.Problem(cp.Minimize(cost), [rises @ beta >= 0]).solve("CLARABEL")
+    ours = 2 * huber(8, model.predict(x) - y).sum() + 0.05 * np.square(model.beta_).sum()
+    assert ours == pytest.approx(least, rel=2e-4)
+    assert model.huber_threshold_ == pytest.approx(8)
+
+
+@pytest.mark.parametrize(("n_inputs", "n_outputs"), [(1, 1), (5, 2)])
+def test_hubers_loss_keeps_a_constrained_model_from_outliers(n_inputs, n_outputs):
+    x, _ = wavy(n_inputs)
+    truth = np.outer(50 * np.tanh(x[:, 0] - 5), [1, 0.5][:n_outputs])
+    y = with_outliers(truth[:, 0] + np.random.default_rng(3).normal(0, 3, len(x)))
+    y = np.outer(y, [1, 0.5][:n_outputs])
+    robust, plain = (fitted([Monotonic(0)], x, y, loss_norm=norm) for norm in ("huber", 2))
+    assert least_step(robust, curves(robust)) >= 0
+    assert robust.score(x, truth) > 0.98 > 0.6 > plain.score(x, truth)
+
+
+@pytest.mark.parametrize(
+    ("n_inputs", "constraints"),
+    [(2, [Convex(0)]), (6, [Monotonic(0)]), (6, [Slope(0, 2, 15), Value([5] * 6, 55)])],
+)
+def test_without_growth_no_node_is_selected(n_inputs, constraints):
+    x, y = wavy(n_inputs)
+    stages = set()
+    model = fitted(constraints, x, y, n_nodes=80, grow=False, verbose=lambda s, *_: stages.add(s))
+    assert stages
+    assert "Growing nodes" not in stages
+    assert least_step(model, curves(model), 2 if n_inputs == 2 else 1) >= 0
+    assert model.score(x, y) > 0.4
 
 
 def test_the_constraint_lowers_the_error_on_few_noisy_rows():

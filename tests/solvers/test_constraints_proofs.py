@@ -13,17 +13,17 @@ from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.steps import Steps
 from elmwood._basis.types import TYPES
 from elmwood._data.encoding.boxes import Box
+from elmwood._solvers.constrained.program import QuadraticProgram
 from elmwood._solvers.proofs import taylor
-from elmwood._solvers.proofs.demands import Side, Term
 from elmwood._solvers.proofs.enclosure import enclose
-from elmwood._solvers.proofs.program import Program
+from elmwood._solvers.proofs.system import Inequality, Term
 from elmwood.constraints import Bounded, Convex, Monotonic, Slope, Value
 
 SMOOTH = [name for name, kind in TYPES.items() if kind.series]
 
 
-def side_of(features, box, offset=0.0):
-    return Side(0, (Term(0, features, 1.0),), offset, box, Fraction(0), False)
+def inequality_of(features, box, offset=0.0):
+    return Inequality(0, (Term(0, features, 1.0),), offset, box, Fraction(0), False)
 
 
 def planted(n_inputs, spike, weights):
@@ -99,11 +99,13 @@ def test_a_cells_bound_lies_below_every_point_in_it(node, features):
     form = Radial if TYPES[node].form == "radial" else Projection
     group = form(node, rng.normal(size=(2, 6)), rng.uniform(0.5, 2, 6), False)
     machine = Machine(Layer((group,)), rng.normal(size=(6, 1)), np.ones(1))
-    side, centres = side_of(features, None), rng.normal(size=(30, 2))
+    inequality, centres = inequality_of(features, None), rng.normal(size=(30, 2))
     for radius in np.array([[2, 1], [0.5, 0.6], [0.01, 0.02]]):
-        lows = taylor._expanded(machine, side, centres, radius)[0]
+        lows = taylor._expanded(machine, inequality, centres, radius)[0]
         points = centres[:, None] + radius * rng.uniform(-1.3, 1.3, (200, 2)).clip(-1, 1)
-        least = taylor.sums_at(machine, side, points.reshape(-1, 2)).reshape(30, -1).min(axis=1)
+        least = (
+            taylor.sums_at(machine, inequality, points.reshape(-1, 2)).reshape(30, -1).min(axis=1)
+        )
         assert (lows <= least).all()
     assert np.allclose(lows, least, atol=0.05)
 
@@ -125,7 +127,7 @@ def test_steps_stay_within_their_enclosures(features):
     for radius in (1.0, 0.1):
         centre = rng.normal(size=(1, 3)) / 2
         cell = Box(centre - radius, centre + radius)
-        low, high = (end[0, 1:, 0] for end in enclose(layer, side_of(features, cell), cell))
+        low, high = (end[0, 1:, 0] for end in enclose(layer, inequality_of(features, cell), cell))
         values = derivative(centre + (radius - 3 * step) * rng.uniform(-1, 1, (500, 3)), features)
         assert (low - 1e-5 <= values.min(axis=0)).all()
         assert (values.max(axis=0) <= high + 1e-5).all()
@@ -171,7 +173,7 @@ def test_the_program_agrees_with_slsqp(seed):
     rng = np.random.default_rng(seed)
     hidden, rows, pinned = (rng.normal(size=(count, 8)) for count in (30, 12, 2))
     gram, right, inside = hidden.T @ hidden, 10 * rng.normal(size=8), rng.normal(size=8)
-    least, program = rows @ inside - 0.1, Program(gram, right, pinned, pinned @ inside)
+    least, program = rows @ inside - 0.1, QuadraticProgram(gram, right, pinned, pinned @ inside)
     constraints = [
         scipy.optimize.LinearConstraint(rows, least),
         scipy.optimize.LinearConstraint(pinned, pinned @ inside, pinned @ inside),

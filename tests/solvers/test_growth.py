@@ -1,18 +1,26 @@
 """Growing: its linear algebra against direct solves, and what the defaults must cope with."""
 
+import ast
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import kl_div
 from sklearn.datasets import make_circles, make_friedman1
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import r2_score
 
 from elmwood import ELMClassifier, ELMRegressor
 from elmwood._arrays.threads import Team
-from elmwood._solvers.growth import policy
-from elmwood._solvers.growth.basis import Basis
-from elmwood._solvers.growth.losses import Logistic, Softmax, Squared
-from elmwood._solvers.growth.readout import Readout
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._solvers.growth import pipeline
+from elmwood._solvers.growth.factor import AllowedSigns, GramFactor
+from elmwood._solvers.growth.readout import GrowingReadout
+from elmwood._solvers.growth.tuning import TUNING
+from elmwood._solvers.losses import LogLink, Loss, SoftmaxLoss
 
 
 @pytest.fixture
@@ -26,9 +34,9 @@ def rng():
     return np.random.default_rng(0)
 
 
-def whole_basis(hidden, team, alpha=2.0):
+def whole_factor(hidden, team, alpha=2.0):
     size, n_rows = hidden.shape
-    return Basis(hidden, np.arange(n_rows), np.ones(n_rows, "f4"), alpha, np.ones(size), team)
+    return GramFactor(hidden, np.arange(n_rows), np.ones(n_rows, "f4"), alpha, np.ones(size), team)
 
 
 def test_extending_the_factor_equals_forward_selection(team, rng):
@@ -46,45 +54,90 @@ def test_extending_the_factor_equals_forward_selection(team, rng):
         expected.append(
             min(set(range(20)) - set(expected), key=lambda j: objective([*expected, j]))
         )
-    basis = whole_basis(present, team)
-    choice = basis.extend(candidates, np.zeros(20, "f4"), candidates @ y, present @ y, 6, np.inf)
+    factor = whole_factor(present, team)
+    choice = factor.extend(
+        candidates, np.zeros(20, "f4"), -candidates @ y, -present @ y, count=6, chance_gain=np.inf
+    )
     assert choice.numbers.tolist() == expected
     assert choice.gains.sum() == pytest.approx(objective([]) - objective(expected), rel=1e-4)
-    afresh = whole_basis(np.vstack([present, candidates[expected]]), team)
-    np.testing.assert_allclose(basis.factor, afresh.factor, atol=1e-4)
+    afresh = whole_factor(np.vstack([present, candidates[expected]]), team)
+    np.testing.assert_allclose(factor.lower, afresh.lower, atol=1e-4)
+
+
+def test_a_node_is_chosen_only_if_its_weight_may_go_downhill(team, rng):
+    constant, candidates = np.ones((1, 300), "f4"), rng.normal(size=(4, 300)).astype("f4")
+    gradients = -candidates @ (candidates.T @ [[4.0], [3], [-2], [-1]])
+    signs = AllowedSigns(np.array([0, 1, 1, 1], bool), np.array([1, 0, 0, 1], bool))
+    factor, means, at_rest = whole_factor(constant, team), np.zeros(4, "f4"), np.zeros((1, 1))
+    chosen = factor.extend(
+        candidates, means, gradients, at_rest, count=4, chance_gain=np.inf, signs=signs
+    )
+    assert chosen.numbers.tolist() == [1, 3]
 
 
 def test_pruning_drops_idle_nodes_and_solves_again_without_them(team, rng):
     hidden = rng.normal(size=(13, 300)).astype("f4")
     y = hidden[:7].sum(axis=0)[:, None] + rng.normal(0, 0.01, (300, 1))
-    basis = whole_basis(hidden, team, 1e-3)
-    idle, beta = basis.idle(basis.solve(hidden @ y), 0.1)
+    factor = whole_factor(hidden, team, 1e-3)
+    idle, beta = factor.eliminate(factor.solve(hidden @ y), 0.1)
     assert sorted(idle) == list(range(7, 13))
     oracle = Ridge(1e-3, fit_intercept=False).fit(hidden[:7].T.astype(float), y)
     np.testing.assert_allclose(beta[:, 0], [*oracle.coef_.ravel(), *[0] * 6], atol=1e-5)
 
 
-@pytest.mark.parametrize("loss", [Squared(), Logistic(), Softmax()])
-def test_a_loss_agrees_with_its_finite_differences(loss, rng):
-    scores, change = rng.normal(size=(2, 3, 20))
-    targets = np.eye(3)[rng.integers(3, size=20)].T
-    low, middle, high = (loss.evaluate(scores + h * change, targets)[0] for h in (-1e-4, 0, 1e-4))
-    expected = loss.evaluate(scores, targets)[1]
-    slope = ((expected - targets) * change).sum(axis=0)
-    np.testing.assert_allclose((high - low) / 2e-4, slope, atol=1e-6)
-    np.testing.assert_allclose((high - 2 * middle + low) / 1e-8, loss.bend(expected, change), 1e-3)
-
-
 def test_the_log_loss_readout_is_logistic_regression(team, rng):
     hidden = rng.normal(size=(4, 500)).astype("f4")
     y = (hidden[:3] + rng.normal(size=(3, 500))).argmax(axis=0)
-    readout = Readout(Softmax(), np.eye(3, dtype="f4")[y].T, np.ones(500, "f4"), 4, team)
-    pulls = hidden @ readout.residuals.T
-    readout.add(hidden, np.zeros(4, "f4"), np.arange(4), pulls, np.array([0, 1, 1, 1, 1.0]))
+    readout = GrowingReadout(SoftmaxLoss(), np.eye(3, dtype="f4")[y].T, np.ones(500, "f4"), 4, team)
+    means = np.zeros(4, "f4")
+    readout.add(hidden, means, np.arange(4), readout.gradients_of(hidden, means))
     for _ in range(4):
-        readout.improve(readout.basis(rng), 5)
+        readout.improve(readout.sampled_factor(rng), 5, TUNING.tolerance)
     oracle = LogisticRegression(tol=1e-8).fit(hidden.T, y)
-    np.testing.assert_allclose(readout.expected.T, oracle.predict_proba(hidden.T), atol=0.02)
+    np.testing.assert_allclose(readout.mean.T, oracle.predict_proba(hidden.T), atol=0.02)
+
+
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 400), (3, 400), (2, 6000)])
+def test_a_named_alpha_keeps_a_classifiers_log_loss(n_classes, n_rows, monkeypatch, rng):
+    monkeypatch.setitem(vars(TUNING), "max_rows", 3000)
+    x, weights = rng.normal(size=(n_rows, 4)), rng.uniform(1, 5, n_rows)
+    y = (abs(x) + rng.normal(0, 0.5, x.shape))[:, :n_classes].argmax(axis=1)
+    model = ELMClassifier(alpha=4.0, effort=0.3, random_state=0).fit(x, y, weights)
+    hidden = model.hidden_layer_.transform(x).astype(float)
+    oracle = LogisticRegression(alpha=4, solver="newton-cg").fit(hidden, y, weights)
+    beta = np.diff(model.beta_) if n_classes == 2 else model.beta_
+    assert (model.growth_.loss, model.alpha_) == ("log", 4)
+    np.testing.assert_allclose(beta, oracle.coef_.T, atol=0.02 * abs(oracle.coef_).max())
+
+
+class PoissonLoss(Loss):
+    link = LogLink()
+
+    def evaluate(self, scores, targets):
+        mean = self.link.inverse(scores)
+        return kl_div(targets, mean).sum(axis=0), mean
+
+    def gradient(self, mean, targets):
+        return mean - targets
+
+    def hessian(self, mean, targets):
+        return mean
+
+
+@pytest.mark.parametrize("n_rows", [800, 6000])
+def test_a_new_loss_needs_no_change_to_growth(n_rows, monkeypatch, rng):
+    monkeypatch.setitem(vars(TUNING), "max_rows", 3000)
+    x = rng.normal(size=(n_rows + 1000, 4))
+    truth = 1 + np.sin(2 * x[:, :1]) + np.tanh(x[:, 1:2])
+    rows = Rows.of(Block(x[1000:], rng.poisson(np.exp(truth[1000:])).astype(float)))
+    grown = pipeline.grow(rows, pipeline.Plan(loss=PoissonLoss(), blend=True), rng)
+    assert r2_score(truth[:1000], grown.machine(x[:1000].astype("f4"))) > 0.9
+
+
+def test_the_docs_list_every_tuning_value():
+    page = (Path(__file__).parents[2] / "docs" / "defaults.md").read_text("utf-8")
+    listed = re.findall(r"^\| `(\w+)` \| (\d[^|]*) \|", page.partition("## Tuning")[2], re.M)
+    assert {name: ast.literal_eval(value) for name, value in listed} == vars(TUNING)
 
 
 @pytest.mark.parametrize("n_rows", [600, 4000])
@@ -132,7 +185,7 @@ def test_a_handful_of_rows_is_learnt_from(rng):
 
 @pytest.mark.parametrize("n_nodes", ["auto", 100])
 @pytest.mark.parametrize("code", [-999, 9999])
-def test_a_code_for_a_gap_does_not_set_a_columns_scale(n_nodes, code, rng):
+def test_a_code_for_a_missing_value_does_not_set_a_columns_scale(n_nodes, code, rng):
     x = rng.normal(size=(1500, 6))
     y = x[:, 0] + x[:, 1]
     x[::10, 0] = code
@@ -159,7 +212,7 @@ def test_a_category_with_thousands_of_values(rng):
 
 @pytest.mark.parametrize("device", ["cpu", "torch"])
 def test_rows_beyond_the_sample_count_and_a_rare_class_is_found(monkeypatch, device, rng):
-    monkeypatch.setattr(policy, "_MOST_ROWS", 3000)
+    monkeypatch.setitem(vars(TUNING), "max_rows", 3000)
     x = rng.normal(size=(60_000, 3))
     truth = 1 / (1 + np.exp(-2 * x[:, 0]))
     y = (rng.random(len(x)) < truth).astype(int)
@@ -230,7 +283,7 @@ def test_few_rows_with_a_thinly_spread_signal_get_random_features(kind, rng, mon
     y = hidden[:, 0] if kind is ELMRegressor else hidden[:, :3].argmax(axis=1)
     model = kind(random_state=0).fit(x[:100], y[:100])
     assert "nodes on all features joined" in model.describe()
-    monkeypatch.setattr(policy, "blended_ridge", lambda *_: None)
+    monkeypatch.setattr(pipeline, "blended_ridge", lambda *_: None)
     alone = kind(random_state=0).fit(x[:100], y[:100])
     assert model.score(x[100:], y[100:]) > alone.score(x[100:], y[100:]) + 0.02
 
@@ -238,13 +291,13 @@ def test_few_rows_with_a_thinly_spread_signal_get_random_features(kind, rng, mon
 def test_one_pass_nodes_lean_towards_what_wide_features_share(rng):
     hidden = rng.normal(size=(3000, 4))
     x, y = hidden @ rng.normal(size=(4, 600)) + rng.normal(0, 5, (3000, 600)), hidden[:, 0]
-    auto, blind = (
+    auto, plain = (
         ELMRegressor(100, init=init, random_state=0)
         .fit(x[:2000], y[:2000])
         .score(x[2000:], y[2000:])
         for init in ("auto", "random")
     )
-    assert auto > blind + 0.1
+    assert auto > plain + 0.1
 
 
 def test_weights_may_fade_to_less_than_float32_holds(rng):
@@ -255,7 +308,7 @@ def test_weights_may_fade_to_less_than_float32_holds(rng):
 
 
 def test_a_regression_beyond_the_sample_is_near_the_best_for_its_nodes(monkeypatch, rng):
-    monkeypatch.setattr(policy, "_MOST_ROWS", 3000)
+    monkeypatch.setitem(vars(TUNING), "max_rows", 3000)
     x, weights = rng.normal(size=(30_000, 6)), rng.uniform(1, 9, 30_000)
     y = 5 + np.sin(x).prod(axis=1) + abs(x).sum(axis=1) + rng.normal(0, 0.3, len(x))
     model = ELMRegressor(random_state=0).fit(x, y, weights)

@@ -15,6 +15,7 @@ from elmwood._solvers.growth.importance import column_importances
 from elmwood._solvers.growth.pipeline import Grown, Plan, grow
 from elmwood._solvers.growth.smooth import Smooth, smooth_fit
 from elmwood._solvers.interface import FitSettings, MachineFit
+from elmwood._solvers.losses import SquaredLoss
 from elmwood._solvers.norms.outliers import Guide, grown_past_outliers
 from elmwood._solvers.readout import fit_readout
 from elmwood._solvers.ridge.ridge import require_room, sums_for_later
@@ -57,16 +58,18 @@ def _growth_plan(settings: FitSettings) -> Plan | None:
     """None if the nodes are to be drawn in one pass."""
     shares = {} if settings.node is None else shares_of(settings.node)
     if isinstance(settings.init, Layer) or "fuzzy" in shares:
-        if settings.grow:
-            raise ValueError("Inherited and fuzzy nodes cannot be grown. Set grow=False.")
         return None
     if not (settings.n_nodes is None if settings.grow is None else settings.grow):
         return None
     readout, task = settings.readout, settings.targets.task
-    keeps_readout = readout.is_ridge and readout.fit_intercept and readout.alpha is None
+    # Log loss has a ridge penalty and an intercept. Other readouts are built on squared loss.
+    is_ridge = readout.is_ridge and readout.fit_intercept
+    has_log_loss = is_ridge and task != "values"
+    keeps_readout = has_log_loss or (is_ridge and readout.alpha is None)
     return Plan(
         task=task,
-        squared=task == "values" or not keeps_readout,
+        loss=None if has_log_loss else SquaredLoss(),
+        alpha=readout.alpha if has_log_loss else None,
         effort=settings.effort,
         max_nodes=settings.n_nodes,
         nodes=tuple(shares) or ("tanh",) * settings.names_nodes,

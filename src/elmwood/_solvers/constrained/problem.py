@@ -1,6 +1,6 @@
 """The user's constraints in a machine's terms, checked against the rows and the settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from elmwood._solvers.interface import FitSettings
 from elmwood._solvers.proofs import taylor
 from elmwood._solvers.proofs.certificate import SMOOTH_NODES, Certificate, certify
 from elmwood._solvers.proofs.contradictions import refuse_contradictions
-from elmwood._solvers.proofs.demands import Demands, demands_of
-from elmwood.constraints import Monotonic
+from elmwood._solvers.proofs.system import ConstraintSystem, system_of
 
 # A classifier's constraints are on its margin.
 _MARGIN = Values(np.zeros(1), np.ones(1), True)
@@ -27,7 +26,7 @@ _MARGIN = Values(np.zeros(1), np.ones(1), True)
 class ConstrainedProblem:
     """`span` is the box that the rows fill. A proof is needed unless clipping meets everything."""
 
-    demands: Demands
+    system: ConstraintSystem
     space: Space
     targets: Values
     encoder: Encoder
@@ -35,10 +34,10 @@ class ConstrainedProblem:
 
     @property
     def needs_proof(self) -> bool:
-        return bool(self.demands.sides or self.demands.pins)
+        return bool(self.system.inequalities or self.system.equalities)
 
     def certify_clipping(self) -> Certificate:
-        return certify(None, self.demands, [], self.targets, self.space.numbers)
+        return certify(None, self.system, [], self.targets, self.space.numbers)
 
 
 def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem:
@@ -47,37 +46,45 @@ def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem
     if encoder.numbers.stays_sparse:
         raise ValueError("Constraints need dense features, and X is sparse and very wide.")
     if not isinstance(targets, Values):
-        is_binary = isinstance(targets, Classes) and targets.n_outputs == 2
-        if not (is_binary and all(isinstance(each, Monotonic) for each in settings.constraints)):
+        if not (isinstance(targets, Classes) and targets.n_outputs == 2):
             raise ValueError("A classifier takes only Monotonic constraints, and only two classes.")
         targets = _MARGIN
     span = span_of(rows)
     space = Space(encoder, span)
-    demands = demands_of(settings.constraints, space, targets)
-    refuse_contradictions(demands)
+    system = system_of(settings.constraints, space, targets)
+    refuse_contradictions(system)
     # A proof covers a row with missing values if their draws stay in the region, and stand still
     # while a derivative's column moves.
-    named = {int(j) for side in demands.sides for term in side.terms for j in term.features}
+    named = {
+        int(j)
+        for inequality in system.inequalities
+        for term in inequality.terms
+        for j in term.features
+    }
     encoder = encoder.imputing_within(span.low, span.high, named)
     unprovable = _unprovable_nodes(settings)
     # With few features, bounds in a region are proved, since clipping there would jump.
-    demands = demands.with_clipping(in_regions=False)
+    system = system.with_clipping(in_regions=False)
     in_regions = bool(unprovable) or rows.n_inputs > TUNING.branch_and_bound_features
-    clipped = demands.with_clipping(in_regions=in_regions)
-    if not (clipped.sides or clipped.pins):
+    clipped = system.with_clipping(in_regions=in_regions)
+    if not (clipped.inequalities or clipped.equalities):
         return ConstrainedProblem(clipped, space, targets, encoder, span)
     if unprovable:
+        source = (clipped.inequalities + clipped.equalities)[0].source
         raise ValueError(
-            f"{clipped.names[(clipped.sides + clipped.pins)[0].source]} cannot be proved for "
+            f"{clipped.names[source]} cannot be proved for "
             f"{unprovable} nodes, which have no derivative with known bounds. Leave node at "
             f"'auto', or use {SMOOTH_NODES}."
         )
-    if not settings.readout.is_ridge or not rows.n_inputs:
+    readout = settings.readout
+    if readout.loss_norm == "huber":
+        readout = replace(readout, loss_norm=2)
+    if not readout.is_ridge or not rows.n_inputs:
         raise ValueError(
             "Constraints other than bounds need a column that varies, and the ridge readout: "
-            "leave the norms and powers at their defaults."
+            "leave the norms and powers at their defaults, or use loss_norm='huber'."
         )
-    return ConstrainedProblem(demands, space, targets, encoder, span)
+    return ConstrainedProblem(system, space, targets, encoder, span)
 
 
 def _unprovable_nodes(settings: FitSettings) -> str:

@@ -1,121 +1,184 @@
 """One growing model: each round draws candidates, keeps the best, and solves the readout again."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._arrays.linalg import squared_norms
-from elmwood._basis.dense import Group, Projection
-from elmwood._basis.narrow import Link, Local
-from elmwood._solvers.growth import local
-from elmwood._solvers.growth.families import Family, Offspring, fresh_local
-from elmwood._solvers.growth.guide import Guide, Inputs, cost_of, draw_index, part_of
-from elmwood._solvers.growth.losses import Squared
-from elmwood._solvers.growth.readout import Readout
+from elmwood._basis.base import Group
+from elmwood._solvers.growth.evolution import Evolution, Offspring
+from elmwood._solvers.growth.factor import GramFactor, Selection
+from elmwood._solvers.growth.families import Family
+from elmwood._solvers.growth.readout import GrowingReadout
+from elmwood._solvers.growth.screening import (
+    NodeInputs,
+    Screen,
+    SignConstraints,
+    cost_of,
+    part_of,
+)
+from elmwood._solvers.growth.tuning import TUNING
+from elmwood._solvers.losses import SquaredLoss
 
-_GUIDE_ROWS = 4096
-_SHORTLIST = 3
-_STEPS = 2
-# Every feature keeps this share of its even chance of being drawn.
-_CURIOSITY = 0.25
-# The weight of earlier rounds' credit against the latest round's.
-_MEMORY = 2
-_LEAST_SHARE = 0.02
-# A gain, in noise variances, that the best of many useless candidates can show.
-_LUCK = 8.0
-_LUCK_PER_OUTPUT = 2.0
-_SPIKES_FROM = 2000
-_SPIKE_FEATURES = 32
+
+class Placed(NamedTuple):
+    """Nodes of one family from one round, and their places in the readout."""
+
+    group: Group
+    places: Array
 
 
 @dataclass(frozen=True)
-class Kept:
-    """Nodes of one family from one round, and the numbers that the readout knows them by."""
+class Snapshot:
+    """A grower's model. Its arrays are for the constant, and then the nodes less `means`."""
 
-    group: Group
-    numbers: Array
+    nodes: tuple[Placed, ...]
+    beta: Array
+    means: Array
+    ridges: Array
+    signs: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.beta) - 1
+
+    @property
+    def order(self) -> Array:
+        """The places of the constant, and of the nodes group by group."""
+        return np.concatenate([[0], *(places for _, places in self.nodes)])
+
+    @property
+    def intercept(self) -> Array:
+        intercept: Array = self.beta[0] - self.means @ self.beta
+        return intercept
 
 
 class Grower:
-    """`shares` says how much of each round's shortlist each family gets, and follows success."""
+    """`shares` says how much of each round's shortlist each family gets, and follows success.
+
+    `credit` is each feature's share of the recent gains. Under `constraints`, a node is chosen
+    only if its weight would move in a direction that they allow, and it keeps that sign.
+    """
 
     def __init__(
         self,
-        inputs: Inputs,
-        readout: Readout,
+        inputs: NodeInputs,
+        readout: GrowingReadout,
         families: dict[str, Family],
         rng: np.random.Generator,
+        constraints: SignConstraints | None = None,
     ) -> None:
-        self.inputs, self.readout, self.families, self.rng = inputs, readout, dict(families), rng
-        self.shares = dict.fromkeys(families, 1.0)
-        self.basis = readout.basis(rng)
-        self.kept: list[Kept] = []
-        self.means = np.zeros(1, np.float32)
+        self.inputs, self.readout, self.rng, self.constraints = inputs, readout, rng, constraints
+        self.families, self.shares = dict(families), dict.fromkeys(families, 1.0)
+        self.factor = self._new_factor()
+        self.nodes: list[Placed] = []
+        self.means, self.signs = np.zeros(1, np.float32), np.zeros(1, int)
         self.credit = np.zeros(inputs.plain.shape[1])
         self._scratch = np.empty((0, 0), np.float32)
 
-    def grow(self, count: int, noise: float) -> None:
-        """Add up to `count` nodes. `noise` is the variance of a residual over its curvature."""
+    def snapshot(self) -> Snapshot:
         readout = self.readout
-        self.refresh()
+        ridges = readout.alpha * readout.shares
+        return Snapshot(tuple(self.nodes), readout.beta, self.means, ridges, self.signs)
+
+    def grow(self, count: int, noise: float, *, is_ridge_fixed: bool) -> None:
+        """Add up to `count` nodes. `noise` is the loss's dispersion on held-out rows.
+
+        Unless `is_ridge_fixed`, a node that gains well beyond chance gets a weaker ridge.
+        """
+        readout, constraints = self.readout, self.constraints
+        self._refresh_factor()
         shortlists = self._shortlists(count)
-        hidden = self._outputs(list(shortlists.values()))
-        means = hidden[:, self.basis.rows[:: max(len(self.basis.rows) // 256, 1)]].mean(axis=1)
-        pulls = readout.team.product(hidden, readout.residuals.T).astype(float)
-        pulls -= means[:, None] * readout.residuals.sum(axis=1)
-        luck = noise * (_LUCK + _LUCK_PER_OUTPUT * (pulls.shape[1] - 1))
-        choice = self.basis.extend(hidden, means, pulls, readout.gradient(), count, luck)
-        self._learn(shortlists, choice.numbers, choice.gains / (choice.gains.sum() + 1e-300))
-        self.means = np.concatenate([self.means, means[choice.numbers]])
-        readout.add(hidden, means, choice.numbers, pulls, self.basis.shares)
-        readout.improve(self.basis, _STEPS)
-
-    def refresh(self) -> None:
-        """Curvatures move with a log loss, and a sampled basis needs more rows as it grows."""
-        readout, basis = self.readout, self.basis
-        growth = len(readout.beta) / basis.first_size
-        if isinstance(readout.loss, Squared):
-            is_stale = growth > 2 and len(basis.rows) < 0.9 * int(np.count_nonzero(readout.weights))
+        groups = list(shortlists.values())
+        hidden = self._outputs(groups)
+        means = hidden[:, self.factor.rows[:: max(len(self.factor.rows) // 256, 1)]].mean(axis=1)
+        if constraints is not None:
+            # Constraints are on the nodes as they are, so those are not centred.
+            means[:] = 0
+        gradients = readout.gradients_of(hidden, means)
+        lagrangian, present, signs = gradients, readout.gradient(), None
+        if constraints is not None:
+            # At the constrained minimum, the present nodes' Lagrangian has no gradient.
+            lagrangian, signs = constraints.lagrangian(groups[0].join(groups[1:]), gradients)
+            present = np.zeros_like(present)
+        first, further = TUNING.chance_gain
+        selection = self.factor.extend(
+            hidden,
+            means,
+            lagrangian,
+            present,
+            count=count,
+            chance_gain=np.inf
+            if is_ridge_fixed
+            else noise * (first + further * (len(present.T) - 1)),
+            min_gain=noise * TUNING.min_gain if constraints else 0.0,
+            signs=signs,
+        )
+        chosen = selection.numbers
+        self._record(shortlists, selection)
+        self.means = np.append(self.means, means[chosen])
+        self.signs = np.append(self.signs, signs.required()[chosen] if signs else 0 * chosen)
+        readout.add(hidden, means, chosen, gradients)
+        readout.shares = self.factor.shares
+        if constraints is None:
+            readout.improve(self.factor, TUNING.round_steps, TUNING.tolerance)
         else:
-            is_stale = growth > 1.2
-        if is_stale:
-            self.basis = readout.basis(self.rng)
-        elif not 0.7 < readout.alpha / basis.alpha < 1.4:
-            basis.shift(readout.alpha)
+            self._solve_under(constraints)
 
-    def _guide(self) -> Guide:
+    def keep(self, numbers: Array, beta: Array) -> None:
+        """Drop all but these nodes, the constant among them, and use `beta[numbers]`."""
+        places = np.zeros(len(self.means), np.intp)
+        places[numbers] = np.arange(len(numbers))
+        self.nodes = [
+            Placed(group.take(staying), places[old[staying]])
+            for group, old in self.nodes
+            if len(staying := np.flatnonzero(places[old]))
+        ]
+        self.means, self.signs = self.means[numbers], self.signs[numbers]
+        self.readout.keep(numbers, beta)
+        self.factor.keep(numbers, self.readout.alpha)
+
+    def _solve_under(self, constraints: SignConstraints) -> None:
+        """One Newton step, as a quadratic program. Nodes that it leaves at zero are dropped."""
+        factor, beta = self.factor, self.readout.beta.copy()
+        right = factor.gram @ beta - self.readout.loss_gradient()
+        order = self.snapshot().order
+        gram = (factor.gram + np.diag(factor.ridges))[np.ix_(order, order)]
+        groups = [group for group, _ in self.nodes]
+        weights = constraints.solve(groups, self.signs[order[1:]], gram, right[order])
+        if weights is not None:
+            beta[order] = weights
+        self.keep(np.append(0, 1 + np.flatnonzero(beta[1:, 0])), beta)
+
+    def _new_factor(self) -> GramFactor:
+        """A quadratic program takes its factor at its word, so that cannot be sampled."""
         readout = self.readout
-        rows, boosts, curvatures = readout.focus(_GUIDE_ROWS, self.rng)
-        inputs, residuals = self.inputs[rows], readout.residuals[:, rows] * boosts
-        errors = squared_norms(residuals.T) / boosts + 1e-30
-        residuals -= residuals.sum(axis=1, keepdims=True) * (curvatures / curvatures.sum())
-        if not self.kept and "local" in self.families:
-            self.credit = _first_credit(inputs.warped, residuals)
-        odds = self.credit / (self.credit.sum() + 1e-300) + _CURIOSITY / len(self.credit)
-        targets, alpha, team = readout.targets[:, rows], readout.alpha, readout.team
-        return Guide(inputs, targets, residuals, curvatures, errors, odds, alpha, team, self.rng)
+        return readout.exact_factor() if self.constraints else readout.sampled_factor(self.rng)
+
+    def _refresh_factor(self) -> None:
+        """Curvatures move unless the loss is squared, and more nodes need a larger sample."""
+        readout, factor = self.readout, self.factor
+        growth = len(readout.beta) / factor.first_size
+        if isinstance(readout.loss, SquaredLoss):
+            n_rows = int(np.count_nonzero(readout.weights))
+            is_stale = growth > 2 and len(factor.rows) < 0.9 * n_rows
+        else:
+            is_stale = growth > 1.2 or self.constraints is not None
+        if is_stale:
+            self.factor = self._new_factor()
+        elif not 0.7 < readout.alpha / factor.alpha < 1.4 or self.constraints:
+            factor.shift(readout.alpha)
 
     def _shortlists(self, count: int) -> dict[str, Group]:
-        guide, total = self._guide(), sum(self.shares.values())
-        shortlists = {
-            name: family(guide, max(2, round(_SHORTLIST * count * self.shares[name] / total)))
-            for name, family in self.families.items()
+        screen = Screen(self.inputs, self.readout, self.credit, self.constraints, self.rng)
+        self.credit, total = screen.credit, sum(self.shares.values())
+        return {
+            name: family(screen, max(2, round(TUNING.shortlist * count * share / total)))
+            for (name, family), share in zip(
+                self.families.items(), self.shares.values(), strict=True
+            )
         }
-        if self.families.get("local") is fresh_local and len(self.inputs.warped) >= _SPIKES_FROM:
-            shortlists["spikes"] = self._spikes(guide, max(2, count // 3))
-        return shortlists
-
-    def _spikes(self, guide: Guide, count: int) -> Group:
-        """Rare values need all the rows to show, so this looks at one output at a time."""
-        readout = self.readout
-        output = draw_index(squared_norms(guide.residuals), 1, self.rng)[0]
-        features = np.unique(draw_index(guide.odds, _SPIKE_FEATURES, self.rng))
-        curvatures = readout.weights * readout.loss.curvature(readout.expected)
-        residuals = readout.residuals[output]
-        return local.sharp(
-            self.inputs.warped, features, residuals, curvatures, readout.alpha, count
-        )
 
     def _outputs(self, groups: list[Group]) -> Array:
         size, n_rows = sum(group.size for group in groups), len(self.readout.weights)
@@ -135,47 +198,27 @@ class Grower:
 
         self.readout.team.map(write, group.size, cost_of(group, x))
 
-    def _learn(self, shortlists: dict[str, Group], chosen: Array, gains: Array) -> None:
-        """Record the chosen nodes, and favour the families and features that they came from."""
+    def _record(self, shortlists: dict[str, Group], selection: Selection) -> None:
+        """Note the chosen nodes, and favour the families and features that they came from."""
+        chosen, gains = selection.numbers, selection.gains / (selection.gains.sum() + 1e-300)
         start, total = 0, sum(self.shares.values())
-        self.credit *= _MEMORY / (self.credit.sum() + 1e-300)
+        self.credit *= TUNING.credit_memory / (self.credit.sum() + 1e-300)
         for name, group in shortlists.items():
             mine = np.flatnonzero((chosen >= start) & (chosen < start + group.size))
             nodes = group.take(chosen[mine] - start)
             start += group.size
-            if name in self.shares:
-                won = len(mine) / max(len(chosen), 1)
-                self.shares[name] = (self.shares[name] / total + won) / 2 + _LEAST_SHARE
-            if not len(mine):
-                continue
-            self.kept.append(Kept(nodes, len(self.means) + mine))
-            _add_credit(self.credit, nodes, gains[mine])
-            if isinstance(nodes, Local):
-                self._adopt(nodes, gains[mine])
+            won = len(mine) / max(len(chosen), 1)
+            self.shares[name] = (self.shares[name] / total + won) / 2 + TUNING.min_family_share
+            if len(mine):
+                self.nodes.append(Placed(nodes, len(self.means) + mine))
+                self.credit += nodes.credit(gains[mine], len(self.credit))
+                self._breed_from(nodes, gains[mine])
 
-    def _adopt(self, nodes: Local, gains: Array) -> None:
-        if isinstance(offspring := self.families.get("offspring"), Offspring):
-            offspring.adopt(nodes, gains)
-        else:
-            self.families["offspring"] = Offspring(nodes, np.sqrt(gains))
-            self.shares["offspring"] = 0.3
-
-
-def _first_credit(warped: Array, residuals: Array) -> Array:
-    """What a parabola in each feature explains."""
-    lines = warped - warped.mean(axis=0)
-    bends = np.square(lines)
-    bends -= bends.mean(axis=0)
-    fits = (squared_norms(v.T @ residuals.T) / (squared_norms(v.T) + 1e-6) for v in (lines, bends))
-    return np.asarray(sum(fits), dtype=float)
-
-
-def _add_credit(credit: Array, nodes: Group, gains: Array) -> None:
-    if isinstance(nodes, Local):
-        used = nodes.is_used
-        np.add.at(credit, nodes.features[used], (used * gains / used.sum(axis=0))[used])
-    elif isinstance(nodes, Link):
-        np.add.at(credit, nodes.features, gains)
-    elif isinstance(nodes, Projection):
-        squares = nodes.weights * nodes.weights
-        credit += squares @ (gains / (squares.sum(axis=0) + 1e-30))
+    def _breed_from(self, nodes: Group, gains: Array) -> None:
+        for family in list(self.families.values()):
+            if isinstance(family, Evolution) and isinstance(nodes, family.kind):
+                if isinstance(offspring := self.families.get("offspring"), Offspring):
+                    offspring.adopt(nodes, gains)
+                else:
+                    self.families["offspring"] = Offspring(family, nodes, np.sqrt(gains))
+                    self.shares["offspring"] = 0.3

@@ -1,52 +1,50 @@
-"""Candidates that see a few features each: new ones, variations on good ones, and sharp ones."""
+"""Candidates that see a few features each: new ones, their mutations, and spikes."""
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.elementwise import loops
+from elmwood._arrays.linalg import squared_norms
 from elmwood._basis.narrow import Local
-from elmwood._solvers.growth.guide import Guide, Shape, draw_index
+from elmwood._solvers.growth.evolution import Evolution
+from elmwood._solvers.growth.screening import Screen, Shape, draw_index
+from elmwood._solvers.growth.tuning import TUNING
 
 # The odds of a new node having 1, 2, ... features.
 _SIZES = np.array([2, 2, 2, 2, 1, 1])
-_RATES = (1.0, 60.0)
-_MOST_RATE = 3000
-_ONE_SIDED = 0.5
-# How far a centre lies from its row: in widths, and at most in warped units.
-_OFFSET, _MOST_OFFSET = 0.2, 0.02
+_MAX_RATE = 3000
+# How far a centre lies from its row: in widths, and at most in transformed units.
+_OFFSET, _MAX_OFFSET = 0.2, 0.02
 _ADD, _DROP, _SHIFT, _WIDEN = range(4)
-_CHANGES = np.array([4, 1, 4, 1])
-_CHILDREN = 6
-_FEW_ROWS = 1000
-_GENERATIONS = 2
+_MUTATION_ODDS = np.array([4, 1, 4, 1])
 _BINS = 512
 _SPANS = np.array([1, 3, 9, 27])
 
 
-def fresh(guide: Guide, count: int) -> Local:
+def _drawn(screen: Screen, count: int) -> Local:
     slots = len(_SIZES)
-    features, centres, below, above = _terms(guide, guide.rows(count), (slots, count))
-    sizes = 1 + draw_index(_SIZES, count, guide.rng)
+    features, centres, below, above = _terms(screen, screen.rows(count), (slots, count))
+    sizes = 1 + draw_index(_SIZES, count, screen.rng)
     shrink = (np.arange(slots)[:, None] < sizes) / sizes**0.5
     return _group(features, centres, below * shrink, above * shrink)
 
 
-def varied(guide: Guide, parents: Local) -> Local:
+def _mutated(screen: Screen, parents: Local) -> Local:
     """Each parent with a feature added, dropped or shifted, or with another width."""
-    count, rng, used = parents.size, guide.rng, parents.is_used
+    count, rng, used = parents.size, screen.rng, parents.is_used
     features, centres = parents.features.copy(), parents.weights.copy()
     below, above = parents.below.copy(), parents.above.copy()
-    change = draw_index(_CHANGES, count, rng)
+    change = draw_index(_MUTATION_ODDS, count, rng)
     # An addition goes in an empty slot if there is one, and other changes in a used slot.
     slot = (rng.random(used.shape) + (used != (change == _ADD))).argmax(axis=0)
     new = np.flatnonzero(change == _ADD)
     # The added centre comes from a row that the parent covers.
-    rows = guide.rows((4, len(new)))
-    steps = guide.inputs.warped[rows[:, None], features[:, new]] - centres[:, new]
+    rows = screen.rows((4, len(new)))
+    steps = screen.inputs.transformed[rows[:, None], features[:, new]] - centres[:, new]
     distances = np.square(np.maximum(-below[:, new] * steps, above[:, new] * steps)).sum(axis=1)
     nearest = rows[distances.argmin(axis=0), np.arange(len(new))]
     at = slot[new], new
-    features[at], centres[at], below[at], above[at] = _terms(guide, nearest, len(new))
+    features[at], centres[at], below[at], above[at] = _terms(screen, nearest, len(new))
     at, noise = (slot, np.arange(count)), rng.standard_normal((2, count))
     centres[at] += (change == _SHIFT) * noise[0] / np.maximum(2 * (below[at] + above[at]), 4)
     stretch, stays = np.exp(0.7 * noise[1]), (change != _DROP) | (used.sum(axis=0) == 1)
@@ -55,32 +53,29 @@ def varied(guide: Guide, parents: Local) -> Local:
     return _group(features, centres, below * factors, above * factors)
 
 
-def moved(guide: Guide, parents: Local) -> Local:
+def _moved(screen: Screen, parents: Local) -> Local:
     """Each parent's features and shape, centred near another row and at another width."""
-    centres = guide.inputs.warped[guide.rows(parents.size), parents.features]
-    widths = np.exp(guide.rng.normal(0.2, 0.6, parents.size))
+    centres = screen.inputs.transformed[screen.rows(parents.size), parents.features]
+    widths = np.exp(screen.rng.normal(0.2, 0.6, parents.size))
     below, above = parents.below * widths, parents.above * widths
-    return _group(parents.features, _beside(centres, np.maximum(below, above), guide), below, above)
+    return _group(
+        parents.features, _beside(centres, np.maximum(below, above), screen), below, above
+    )
 
 
-def evolved(guide: Guide, group: Local, promises: Array) -> Local:
-    """Each node, or a variation on it that promises more."""
-    # On few rows, a step's fixed costs outweigh those of its candidates.
-    each, generations = np.arange(group.size), 1 if len(guide.errors) < _FEW_ROWS else _GENERATIONS
-    for _ in range(generations):
-        children = varied(guide, group.take(np.tile(each, _CHILDREN // generations)))
-        promises = np.concatenate([promises, guide.promises(children)])
-        best = promises.reshape(-1, len(each)).argmax(axis=0) * len(each) + each
-        group, promises = group.join([children]).take(best), promises[best]
-    return group
+FAMILY = Evolution(Local, _drawn, _mutated, _moved)
 
 
-def sharp(
-    warped: Array, features: Array, residuals: Array, curvatures: Array, alpha: float, count: int
-) -> Local:
-    """The best spikes on single features, which random draws would rarely hit."""
+def spikes(screen: Screen, count: int) -> Local:
+    """The best spikes on single features, which random draws would rarely hit.
+
+    Rare values need all the rows to show, so this looks at one output at a time.
+    """
+    readout, alpha = screen.readout, screen.readout.alpha
+    output = draw_index(squared_norms(screen.gradients), 1, screen.rng)[0]
+    features, x = np.unique(screen.features(32)), screen.all_inputs.transformed
     sums = np.zeros((len(features), _BINS, 2))
-    loops().histograms(warped.T, features, residuals, curvatures, sums)
+    loops().histograms(x.T, features, readout.row_gradients[output], readout.curvatures(), sums)
     running = np.pad(sums, ((0, 0), (_SPANS[-1], _SPANS[-1]), (0, 0))).cumsum(axis=1)
     gains = np.empty((len(_SPANS), len(features), _BINS), np.float32)
     for gain, span in zip(gains, _SPANS, strict=True):
@@ -98,22 +93,22 @@ def sharp(
     )
 
 
-def _terms(guide: Guide, rows: Array, shape: Shape) -> tuple[Array, Array, Array, Array]:
-    """Features, centres, and rates below and above."""
-    features = draw_index(guide.odds, shape, guide.rng)
-    rates, side = guide.log_uniform(*_RATES, shape), guide.rng.random(shape)
-    below, above = rates * (side >= _ONE_SIDED / 2), rates * (side < 1 - _ONE_SIDED / 2)
-    return features, _beside(guide.inputs.warped[rows, features], rates, guide), below, above
+def _terms(screen: Screen, rows: Array, shape: Shape) -> tuple[Array, Array, Array, Array]:
+    """Features, centres, and rates below and above. Half of the terms have only one side."""
+    features = screen.features(shape)
+    rates, side = screen.log_uniform(*TUNING.local_rates, shape), screen.rng.random(shape)
+    below, above = rates * (side >= 0.25), rates * (side < 0.75)
+    return features, _beside(screen.inputs.transformed[rows, features], rates, screen), below, above
 
 
-def _beside(values: Array, rates: Array, guide: Guide) -> Array:
+def _beside(values: Array, rates: Array, screen: Screen) -> Array:
     """Centres off a row's `values` by part of a width, so that the row cannot be read back."""
-    spreads = _OFFSET / np.maximum(rates, _OFFSET / _MOST_OFFSET)
-    return values + spreads * guide.rng.standard_normal(values.shape)
+    spreads = _OFFSET / np.maximum(rates, _OFFSET / _MAX_OFFSET)
+    return values + spreads * screen.rng.standard_normal(values.shape)
 
 
 def _group(features: Array, centres: Array, below: Array, above: Array) -> Local:
-    below, above = np.minimum(below, _MOST_RATE), np.minimum(above, _MOST_RATE)
+    below, above = np.minimum(below, _MAX_RATE), np.minimum(above, _MAX_RATE)
     # An empty slot must keep nothing of the row that it was drawn from.
     centres = centres * (below + above > 0)
     centres, below, above = (np.asarray(a, np.float32, order="C") for a in (centres, below, above))

@@ -10,18 +10,17 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, Backend
+from elmwood._arrays.backend import HOST, Array, Backend, is_sparse
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import direct
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.samples import lots_of
 from elmwood._data.encoding.targets import MARGIN
 
 _MOST_DRAWN = 2048
 _CHANCE, _ONSET = 0.05, 0.9
-# Links that are nearly alike share a weight, where they could have huge ones that cancel.
+# Ramps that are nearly alike share a weight, where they could have huge ones that cancel.
 _RESOLVED = 0.1
 
 
@@ -47,32 +46,32 @@ def excess_sample(rows: Rows, sample: Block, limits: Array, rng: np.random.Gener
 
 
 def isolating(excess: Block) -> Machine | None:
-    """Links that explain outliers by features in which they lie beyond all other rows.
+    """Ramps that explain outliers by features in which they lie beyond all other rows.
 
     Even one such row is evidence, though no row that is held out could confirm it.
     """
     is_outlier, x = excess.t.any(axis=1), excess.x
     others, found = x[~is_outlier & (excess.w > 0)], excess[np.flatnonzero(is_outlier)]
-    if sparse.issparse(x) or (most_as_far := _CHANCE * len(others)) < 1:
+    if is_sparse(x) or (most_as_far := _CHANCE * len(others)) < 1:
         return None
     low, second, second_last, high = np.sort(others, axis=0)[[0, 1, -2, -1]].astype(float)
-    gaps = np.hstack([low - found.x, found.x - high]) / (np.tile(high - low, 2) + 1e-30)
+    distances = np.hstack([low - found.x, found.x - high]) / (np.tile(high - low, 2) + 1e-30)
     # Among many features, or skewed ones, any row may well lie as far beyond the rest.
     usual = np.r_[second - low, high - second_last] / (
         np.r_[high - second, second_last - low] + 1e-30
     )
-    widest = gaps.max(axis=1)
+    widest = distances.max(axis=1)
     is_rare = (widest > MARGIN) & ((usual >= widest[:, None]).sum(axis=1) + 1 < most_as_far)
-    if not len(chosen := np.unique(gaps.argmax(axis=1)[is_rare])):
+    if not len(chosen := np.unique(distances.argmax(axis=1)[is_rare])):
         return None
-    # The feature may still be a coincidence, so a link spares all but the rows that lie as far out.
+    # The feature may still be a coincidence, so a ramp spares all but the rows that lie as far out.
     outward = np.hstack([-found.x, found.x])[:, chosen]
-    nearest = np.where(gaps[:, chosen] > MARGIN, outward, np.inf).min(axis=0)
+    nearest = np.where(distances[:, chosen] > MARGIN, outward, np.inf).min(axis=0)
     signs, inner = np.where(chosen < x.shape[1], -1, 1), np.r_[-low, high][chosen]
     starts, ends = signs * (inner + _ONSET * (nearest - inner)), signs * outward.max(axis=0)
     rates, features = 1 / (ends - starts), chosen % x.shape[1]
     limits = np.minimum(starts, ends), np.maximum(starts, ends)
-    layer = Layer((Link("linear", rates, -starts * rates, False, features, *limits),))
+    layer = Layer((direct(features, *limits, weights=rates, biases=-starts * rates),))
     roots = np.sqrt(found.w)[:, None]
     beta = np.linalg.lstsq(roots * layer(found.x), roots * found.t, rcond=_RESOLVED)[0]
     return Machine(layer, beta, np.zeros(beta.shape[1]))

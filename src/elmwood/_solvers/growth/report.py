@@ -21,8 +21,8 @@ class Growth:
     sizes: Array
     errors: Array
     n_grown: int
-    n_broad: int
-    broad_share: float
+    n_blended: int
+    blend_share: float
     n_outliers: int = 0
     n_outlier_nodes: int = 0
     shift: Array | None = None
@@ -30,11 +30,11 @@ class Growth:
 
     def describe(self, n_nodes: int) -> list[str]:
         models = f", as the mean of {self.n_models} models" if self.n_models > 1 else ""
-        broad = f"  {self.n_broad:,} nodes on all features joined, at {self.broad_share:.0%}"
+        blended = f"  {self.n_blended:,} nodes on all features joined, at {self.blend_share:.0%}"
         return [
             f"Growth: {len(self.sizes) - 1} rounds on {self.n_rows:,} rows{models}",
             f"  Held-out {self.loss} loss was least at {self.n_grown:,} nodes: "
             f"{self.errors[1:].min():.1%} of the loss with none",
-            f"  Pruning removed {self.n_grown + self.n_broad + self.n_outlier_nodes - n_nodes:,}",
-            *[broad] * bool(self.n_broad),
+            f"  Pruning removed {self.n_grown + self.n_blended + self.n_outlier_nodes - n_nodes:,}",
+            *[blended] * bool(self.n_blended),
         ]

@@ -3,38 +3,33 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array
+from elmwood._arrays.backend import HOST, Array, is_sparse
 from elmwood._basis.draw import Source
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import Link, direct
 from elmwood._basis.warp import Columns, Warp
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
-from elmwood._solvers.growth import pipeline
-from elmwood._solvers.growth.policy import Grown, Plan
+from elmwood._solvers.growth.pipeline import Grown, Plan
+from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.ridge.cautious import CautiousFit, cautious_ridge, probes_of
 
-_MOST_FEATURES = 4
-# With more features than this, smooth nodes are worth trying only on nearly clean data.
-_ALWAYS_UP_TO = 2
-_NEARLY_CLEAN = 0.01
-_LEAST_IMPORTANCE = 1e-3
 _NODES = ("tanh", "gaussian")
-_COUNTS = (60, 160, 400, 800)
-_SCALES = (1.0, 0.4, 2.5)
-_MOST_ROWS, _MOST_HELD = 4000, 2500
+# Mean squared errors: of a fit that may extrapolate, and of one that more nodes cannot improve.
 _PRECISE, _EXACT = 1e-8, 1e-11
+# A fit with less than this share of the grown nodes' error needs no further check.
 _DECISIVE = 0.1
 _OUTER_ROWS = 8
-_TREND_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
 class Smooth:
-    """A layer and its ridge. Any `trend` is for its first nodes, which are 0 on the rows."""
+    """A layer and its ridge. Any `trend` is for its first nodes, which are 0 on the rows.
+
+    In further learning, those need `trend_ridge` to hold them.
+    """
 
     layer: Layer
     alpha: float
@@ -51,7 +46,7 @@ class Smooth:
 
 
 def smooth_fit(
-    plan: Plan | pipeline.Plan,
+    plan: Plan,
     grown: Grown,
     importances: Array,
     alpha: float | None,
@@ -62,19 +57,19 @@ def smooth_fit(
     `importances` has each feature's share in what `grown` predicts. Ridges, such as a given
     `alpha`, are for the weights of `grown.sample`.
     """
-    sample, unseen = grown.sample, grown.unseen
-    is_few = len(importances) <= _ALWAYS_UP_TO
-    features = np.flatnonzero((importances > _LEAST_IMPORTANCE) | is_few)
-    is_clean = _error(unseen.x, unseen) < _NEARLY_CLEAN * sample.t.shape[1]
-    most = _MOST_FEATURES if is_clean else _ALWAYS_UP_TO
-    if not 0 < len(features) <= most or sparse.issparse(sample.x):
+    sample, held_out = grown.sample, grown.held_out
+    always, if_clean = TUNING.smooth_features
+    is_few = len(importances) <= always
+    features = np.flatnonzero((importances > 1e-3) | is_few)
+    is_clean = _error(held_out.x, held_out) < TUNING.clean_error * sample.t.shape[1]
+    if not 0 < len(features) <= (if_clean if is_clean else always) or is_sparse(sample.x):
         return None
-    judged = rng.permutation(len(unseen))[:_MOST_HELD]
-    others = rng.permutation(np.setdiff1d(np.arange(len(sample)), grown.held[judged]))
-    chosen = np.concatenate([grown.held[judged], others])[:_MOST_ROWS]
+    judged = rng.permutation(len(held_out))[: TUNING.small_table_rows]
+    others = rng.permutation(np.setdiff1d(np.arange(len(sample)), grown.tested[judged]))
+    chosen = np.concatenate([grown.tested[judged], others])[: TUNING.smooth_rows]
     x = HOST.put(sample.x[:, features])
-    rows, unseen = HOST.put(Block(x, sample.t, sample.w)[chosen]), unseen[judged]
-    rival = _error(unseen.x, unseen)
+    rows, held_out = HOST.put(Block(x, sample.t, sample.w)[chosen]), held_out[judged]
+    rival = _error(held_out.x, held_out)
     # Only a precise fit gains by going on past the rows. Any other might plunge there.
     for outer in (_OUTER_ROWS, 0) if is_clean and not plan.nodes else (0,):
         ends = _ends(x, outer)
@@ -85,7 +80,7 @@ def smooth_fit(
 
     def error(fit: CautiousFit) -> float:
         """Noise differs more between samples than close models do, so the rows are the same."""
-        return _error(fit.scores[: len(unseen)], unseen) * fit.magnification
+        return _error(fit.scores[: len(held_out)], held_out) * fit.magnification
 
     if error(best) > _DECISIVE * rival:
         # A small gain proves nothing beside outliers, nor repays leaving the targets' range.
@@ -101,13 +96,13 @@ def smooth_fit(
         return Smooth(layer, best.alpha, None)
     fitted = best.machine(rows.x)
     slopes = np.linalg.lstsq(rows.x - rows.x.mean(axis=0), fitted - fitted.mean(axis=0))[0]
-    noise = _error(grown.unseen.x, grown.unseen) / sample.t.shape[1]
+    noise = _error(grown.held_out.x, grown.held_out) / sample.t.shape[1]
     layer = Layer((_beyond(x, ends, features), layer))
-    return Smooth(layer, best.alpha, np.vstack([slopes] * 2), _TREND_RIDGE + 10 * noise)
+    return Smooth(layer, best.alpha, np.vstack([slopes] * 2), 1e-3 + 10 * noise)
 
 
 def _attempts(
-    plan: Plan | pipeline.Plan,
+    plan: Plan,
     rows: Block,
     ends: Array,
     probes: Array,
@@ -116,16 +111,19 @@ def _attempts(
 ) -> list[CautiousFit]:
     """Ever more nodes, for as long as they halve the risk."""
     fits: list[tuple[CautiousFit, float]] = []
-    scales: tuple[float, ...] = _SCALES
+    scales = TUNING.smooth_scales
     before = np.inf
-    for count in _COUNTS:
+    for count in TUNING.smooth_nodes:
         for scale in scales:
             layer = _drawn(plan, rows, ends, count, scale, rng)
             fits.append((cautious_ridge(rows, layer, probes, alpha), scale))
         best, scale = min(fits, key=lambda pair: pair[0].risk)
         if not _EXACT < best.risk < before / 2:
             break
-        before, scales = best.risk, _SCALES if count == _COUNTS[0] else (scale,)
+        before, scales = (
+            best.risk,
+            TUNING.smooth_scales if count == TUNING.smooth_nodes[0] else (scale,),
+        )
     return [fit for fit, _ in fits]
 
 
@@ -139,7 +137,7 @@ def _ends(x: Array, outer: int) -> Array:
 
 
 def _drawn(
-    plan: Plan | pipeline.Plan,
+    plan: Plan,
     rows: Block,
     ends: Array,
     count: int,
@@ -149,21 +147,20 @@ def _drawn(
     """The user's nodes go on for ever. Ours are flat beyond `ends`."""
     each, scale = np.arange(ends.shape[1]), scale * plan.weight_scale
     if plan.nodes:
-        warp: Columns | Warp = Columns(each)
+        transform: Columns | Warp = Columns(each)
     else:
-        warp = Warp(each, ends, 1 / np.maximum(np.diff(ends, axis=0), 1e-30))
+        transform = Warp(each, ends, 1 / np.maximum(np.diff(ends, axis=0), 1e-30))
     nodes, init = plan.nodes or _NODES, plan.init if plan.nodes else "random"
-    source = Source(replace(rows, x=warp(rows.x)), rng, init, scale, count)
-    return Layer(tuple(source.group(node, -(-count // len(nodes))) for node in nodes), warp)
+    source = Source(replace(rows, x=transform(rows.x)), rng, init, scale, count)
+    return Layer(tuple(source.group(node, -(-count // len(nodes))) for node in nodes), transform)
 
 
 def _beyond(x: Array, ends: Array, features: Array) -> Link:
-    """Links from the lower `ends` downwards, and then from the upper ones upwards."""
+    """Direct connections from the lower `ends` downwards, and then from the upper ones upwards."""
     low, high = ranges_of(x)
     margin = MARGIN * (high - low)
     lows, highs = np.concatenate([low - margin, ends[1]]), np.concatenate([ends[0], high + margin])
-    ones = np.ones(ends.size)
-    return Link("linear", ones, -ends.ravel(), False, np.tile(features, 2), lows, highs)
+    return direct(np.tile(features, 2), lows, highs, biases=-ends.ravel())
 
 
 def _stays_near(scores: Array, targets: Array) -> bool:

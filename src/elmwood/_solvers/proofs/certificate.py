@@ -1,28 +1,24 @@
-# mypy: disable-error-code="no-any-return"
 """The certificate: the one place where a machine is declared to meet its constraints."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
-from elmwood._basis.dense import Projection
 from elmwood._basis.layer import Machine
-from elmwood._basis.steps import STEP, UNUSED, Steps, hinge
 from elmwood._basis.types import TYPES
 from elmwood._data.encoding.boxes import Box, Space, rounded_down
 from elmwood._data.encoding.targets import Values
 from elmwood._records import record
 from elmwood._solvers.proofs import taylor
-from elmwood._solvers.proofs.demands import Demands, Side, demands_of
 from elmwood._solvers.proofs.enclosure import can_enclose, least_sum
+from elmwood._solvers.proofs.system import ConstraintSystem, Inequality, system_of
 from elmwood.constraints import Constraint
 
-MOST_CELLS = 200_000
+MAX_CELLS = 200_000
 SMOOTH_NODES = ", ".join(name for name, kind in TYPES.items() if kind.series)
 _BY_CONSTRUCTION = "by construction, node by node"
 _BY_SEARCH = "by branch and bound"
@@ -99,31 +95,32 @@ class Certificate:
 
     def clip(self, x: Array, values: Array) -> Array:
         """`values`, as (rows, outputs) in the user's units, within the limits."""
-        values = values.copy()
         for limit in self.limits:
-            rows = slice(None) if limit.box is None else limit.box.holds(x)
-            values[rows, limit.output] = values[rows, limit.output].clip(limit.low, limit.high)
+            applies = np.arange(values.shape[1]) == limit.output
+            if limit.box is not None:
+                applies = applies & limit.box.holds(x)[:, None]
+            values = np.where(applies, values.clip(limit.low, limit.high), values)
         return values
 
 
 @dataclass(frozen=True)
 class Verdict:
     method: str
-    search: taylor.Search
+    search: taylor.BoundSearch
 
     @property
     def is_proved(self) -> bool:
         return self.search.least >= 0
 
 
-def verdict_on(machine: Machine, side: Side, most_cells: int = MOST_CELLS) -> Verdict:
+def verdict_on(machine: Machine, inequality: Inequality, max_cells: int = MAX_CELLS) -> Verdict:
     nothing = np.zeros(0)
-    if can_enclose(machine.layer, side) and (least := least_sum(machine, side)) >= 0:
-        return Verdict(_BY_CONSTRUCTION, taylor.Search(least, 0, nothing, nothing))
-    is_narrow = np.count_nonzero(side.box.radius) <= taylor.MOST_FEATURES
+    if can_enclose(machine.layer, inequality) and (least := least_sum(machine, inequality)) >= 0:
+        return Verdict(_BY_CONSTRUCTION, taylor.BoundSearch(least, 0, nothing, nothing))
+    is_narrow = np.count_nonzero(inequality.box.radius) <= taylor.MAX_FEATURES
     if is_narrow and taylor.can_expand(machine.layer):
-        return Verdict(_BY_SEARCH, taylor.search(machine, side, most_cells))
-    return Verdict(_BY_CONSTRUCTION, taylor.Search(math.nan, 0, nothing, nothing))
+        return Verdict(_BY_SEARCH, taylor.search(machine, inequality, max_cells))
+    return Verdict(_BY_CONSTRUCTION, taylor.BoundSearch(math.nan, 0, nothing, nothing))
 
 
 def verify(
@@ -136,86 +133,85 @@ def verify(
     is_clipped: bool,
 ) -> Certificate:
     """Try to prove constraints of a machine on the host that was fitted without them."""
-    demands = demands_of(constraints, space, targets)
+    system = system_of(constraints, space, targets)
     if is_clipped or not (taylor.can_expand(machine.layer) or can_enclose(machine.layer, None)):
         raise ValueError(
             f"Only a model of {SMOOTH_NODES} nodes whose output is not clipped can be verified "
             "after fitting. Give the constraints to fit instead."
         )
     with serial_blas():
-        verdicts = [verdict_on(machine, side) for side in demands.sides]
-    return replace(certify(machine, demands, verdicts, targets, space.numbers, dtype), limits=())
+        verdicts = [verdict_on(machine, inequality) for inequality in system.inequalities]
+    return replace(certify(machine, system, verdicts, targets, space.numbers, dtype), limits=())
 
 
 def certify(
     machine: Machine | None,
-    demands: Demands,
+    system: ConstraintSystem,
     verdicts: Sequence[Verdict],
     targets: Values,
     name_point: Callable[[Array], dict[str, float]],
     dtype: str = "float64",
 ) -> Certificate:
-    """`verdicts` are this machine's, on `demands.sides`. Clipping alone needs no machine."""
-    found: list[list[Proof]] = [[] for _ in demands.names]
-    for side, verdict in zip(demands.sides, verdicts, strict=True):
+    """`verdicts` are this machine's, on `system.inequalities`. Clipping alone needs no machine."""
+    found: list[list[Proof]] = [[] for _ in system.names]
+    for inequality, verdict in zip(system.inequalities, verdicts, strict=True):
         search, margin, where = verdict.search, verdict.search.least, None
         if search.values.min(initial=0) < 0:
             margin, where = float(search.values[0]), name_point(search.suspects[0])
         proof = Proof("", verdict.is_proved, verdict.method, margin, search.n_cells, where)
-        found[side.source].append(proof)
-    for side in demands.held:
-        found[side.source].append(Proof("", True, _BY_CLIPPING, 0.0))
+        found[inequality.source].append(proof)
+    for inequality in system.clipped:
+        found[inequality.source].append(Proof("", True, _BY_CLIPPING, 0.0))
     rounding = 0.0
     if machine is not None:
-        errors = rounding_errors(machine, demands.hull, dtype)
-        for pin in demands.pins:
-            miss = abs(float(machine(pin.point[None, :])[0, pin.output]) - pin.target)
-            is_met = bool(miss <= errors[pin.output])
-            margin = 0.0 if is_met else -miss * float(targets.scale[pin.output])
-            where = None if is_met else name_point(pin.point)
-            found[pin.source].append(Proof("", is_met, _BY_EVALUATION, margin, 0, where))
+        errors = rounding_errors(machine, system.hull, dtype)
+        for equality in system.equalities:
+            miss = abs(
+                float(machine(equality.point[None, :])[0, equality.output]) - equality.target
+            )
+            is_met = bool(miss <= errors[equality.output])
+            margin = 0.0 if is_met else -miss * float(targets.scale[equality.output])
+            where = None if is_met else name_point(equality.point)
+            found[equality.source].append(Proof("", is_met, _BY_EVALUATION, margin, 0, where))
         # Enough for a pinned value too, which misses by one such error and is checked with one.
-        eps, shift = np.finfo(dtype).eps, max((pin.shift for pin in demands.pins), default=0)
+        eps, shift = (
+            np.finfo(dtype).eps,
+            max((equality.shift for equality in system.equalities), default=0),
+        )
         rounding = float(
             ((4 * errors + shift) * targets.scale + 4 * eps * np.abs(targets.centre)).max()
         )
-    sides = demands.sides + demands.held
-    limits = [_limit(side, side.box) for side in demands.sides if side.order == 0]
-    limits += [_limit(side, side.box if side.has_region else None) for side in demands.held]
-    proofs = tuple(map(_joined, demands.names, found, strict=True))
-    return Certificate(proofs, rounding, tuple(side.box for side in sides), tuple(limits))
+    inequalities = system.inequalities + system.clipped
+    limits = [
+        _limit(inequality, inequality.box)
+        for inequality in system.inequalities
+        if inequality.order == 0
+    ]
+    limits += [
+        _limit(inequality, inequality.box if inequality.has_region else None)
+        for inequality in system.clipped
+    ]
+    proofs = tuple(map(_joined, system.names, found, strict=True))
+    return Certificate(
+        proofs, rounding, tuple(inequality.box for inequality in inequalities), tuple(limits)
+    )
 
 
 def rounding_errors(machine: Machine, box: Box, dtype: str = "float64") -> Array:
     """The most by which rounding moves each output in `box`, that of scaling included."""
-    sizes, shifts = np.hstack([_sensitivity(group, box) for group in machine.layer.groups])
+    sizes, shifts = np.hstack(
+        [group.sensitivity(box.low, box.high) for group in machine.layer.groups]
+    )
     n_terms, n_features = machine.layer.size + 64, len(box.low) + 8
     per_node = n_terms * sizes + n_features * shifts
-    return np.finfo(dtype).eps * (
-        per_node @ np.abs(machine.beta) + n_terms * abs(machine.intercept)
-    )
+    sums: Array = per_node @ np.abs(machine.beta) + n_terms * abs(machine.intercept)
+    return float(np.finfo(dtype).eps) * sums
 
 
-def _sensitivity(group: Any, box: Box) -> Array:
-    """Each node's greatest size, and its change for a relative change in all that it adds up."""
-    if isinstance(group, Steps):
-        ends = [(end[group.features] - group.weights) * group.rates for end in (box.low, box.high)]
-        highest = np.where(group.shapes == STEP, 1, np.maximum(hinge(np.maximum(*ends), 0), 1))
-        is_used = group.shapes != UNUSED
-        sizes = np.abs(group.biases) * np.where(is_used, highest, 1).prod(axis=0)
-        extents = (box.reach[group.features] + np.abs(group.weights)) * np.abs(group.rates)
-        return np.array([sizes, 1.5 * sizes * (is_used * extents).sum(axis=0)])
-    if isinstance(group, Projection):
-        extents = box.reach @ np.abs(group.weights) + np.abs(group.biases)
-        return np.array([extents if group.node == "linear" else 1 + 0 * extents, extents])
-    lengths = np.linalg.norm(box.reach) + np.linalg.norm(group.weights, axis=0)
-    return np.array([1 + 0 * lengths, (group.biases * lengths) ** 2])
-
-
-def _limit(side: Side, box: Box | None) -> Limit:
-    inner = -side.sign * rounded_down(-side.sign * side.bound) + 0.0
-    ends = (inner, math.inf) if side.sign > 0 else (-math.inf, inner)
-    return Limit(side.terms[0].output, *ends, box)
+def _limit(inequality: Inequality, box: Box | None) -> Limit:
+    inner = -inequality.sign * rounded_down(-inequality.sign * inequality.bound) + 0.0
+    ends = (inner, math.inf) if inequality.sign > 0 else (-math.inf, inner)
+    return Limit(inequality.terms[0].output, *ends, box)
 
 
 def _joined(name: str, parts: list[Proof]) -> Proof:

@@ -9,21 +9,20 @@ import scipy.optimize
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky, solve_lower, squared_norms
 from elmwood._basis.layer import Layer
-from elmwood._data.blocks.sums import Moments
-from elmwood._solvers.proofs.demands import Pin
+from elmwood._solvers.proofs.system import Equality
 
 _RESOLUTION = 1e-13
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProgramSolution:
     """`duals` are the inequalities' multipliers, which are 0 where there is room to spare."""
 
     x: Array
     duals: Array
 
 
-class Program:
+class QuadraticProgram:
     """Minimise xᵀ gram x / 2 - rightᵀ x, with `pinned` @ x = `targets`."""
 
     def __init__(self, gram: Array, right: Array, pinned: Array, targets: Array) -> None:
@@ -32,16 +31,16 @@ class Program:
             guard = 10 * guard
         # In the variables factorᵀ x, the objective is the distance from `best`.
         self.factor, self.best = factor, solve_lower(factor, right)
-        self.fixed, self.can_pin = np.zeros((len(gram), 0)), True
+        self.fixed, self.is_consistent = np.zeros((len(gram), 0)), True
         if len(pinned):
             rows = self._whitened(pinned)
             self.best += np.linalg.lstsq(rows, targets - rows @ self.best)[0]
             self.fixed = scipy.linalg.orth(rows.T)
-            self.can_pin = bool(np.allclose(rows @ self.best, targets, 1e-7, 1e-7))
+            self.is_consistent = bool(np.allclose(rows @ self.best, targets, 1e-7, 1e-7))
 
-    def solve(self, rows: Array, least: Array) -> Answer | None:
+    def solve(self, rows: Array, least: Array) -> ProgramSolution | None:
         """The minimum with rows @ x ≥ least, or None if there is no such x."""
-        if not self.can_pin:
+        if not self.is_consistent:
             return None
         rows = self._whitened(rows)
         lengths = np.sqrt(squared_norms(rows)) + 1e-150
@@ -59,10 +58,10 @@ class Program:
                 unit = length
             if (rows @ step - needs).min() < -1e-6 * unit:
                 return None
-        return Answer(solve_lower(self.factor, self.best + step, transposed=True), duals)
+        return ProgramSolution(solve_lower(self.factor, self.best + step, transposed=True), duals)
 
     def leverages(self, hidden: Array, active: Array) -> Array:
-        """How far each row of `hidden` pulls its own fit, while the `active` rows stay tight."""
+        """How far each row of `hidden` moves its own fit, while the `active` rows stay tight."""
         rows = self._whitened(hidden)
         tight = np.hstack([self.fixed, self._whitened(active).T])
         basis = scipy.linalg.orth(tight / np.linalg.norm(tight, axis=0)) if tight.size else tight
@@ -84,36 +83,33 @@ def _least_step(rows: Array, needs: Array) -> tuple[Array, Array] | None:
     return mix @ rows / gap, mix / gap
 
 
-def normal_equations(moments: Moments, n_nodes: int) -> tuple[Array, Array]:
-    """Those of the intercept and the nodes, in that order, with a column for each output."""
-    sums = np.append(1, moments.mean) * moments.weight
-    whole = np.block([[sums], [sums[1:, None], moments.about_origin()]])
-    return whole[: 1 + n_nodes, : 1 + n_nodes], whole[: 1 + n_nodes, 1 + n_nodes :]
-
-
-def pinned_rows(
-    layer: Layer, pins: tuple[Pin, ...], n_outputs: int, fit_intercept: bool
+def equality_rows(
+    layer: Layer, equalities: tuple[Equality, ...], n_outputs: int, *, fit_intercept: bool
 ) -> tuple[Array, Array]:
     """Equations as (rows, intercept and nodes, outputs), and their right-hand sides."""
-    rows = np.zeros((len(pins) + n_outputs * (not fit_intercept), 1 + layer.size, n_outputs))
-    for row, pin in zip(rows, pins, strict=False):
-        row[:, pin.output] = np.append(1, layer(pin.point[None, :]))
-    for output, row in enumerate(rows[len(pins) :]):
+    rows = np.zeros((len(equalities) + n_outputs * (not fit_intercept), 1 + layer.size, n_outputs))
+    for row, equality in zip(rows, equalities, strict=False):
+        row[:, equality.output] = np.append(1, layer(equality.point[None, :]))
+    for output, row in enumerate(rows[len(equalities) :]):
         row[0, output] = 1
-    return rows, np.append([pin.target for pin in pins], np.zeros(len(rows) - len(pins)))
+    return rows, np.append(
+        [equality.target for equality in equalities], np.zeros(len(rows) - len(equalities))
+    )
 
 
-def polished(weights: Array, layer: Layer, pins: tuple[Pin, ...], fit_intercept: bool) -> Array:
-    """The weights with the pins met to the last digits. No node's weight changes its sign."""
+def with_exact_equalities(
+    weights: Array, layer: Layer, equalities: tuple[Equality, ...], *, fit_intercept: bool
+) -> Array:
+    """The weights with the equalities met to the last digits. No node's weight changes its sign."""
     weights = weights.copy()
     weights[0] *= fit_intercept
-    if pins:
-        rows, targets = pinned_rows(layer, pins, weights.shape[1], True)
+    if equalities:
+        rows, targets = equality_rows(layer, equalities, weights.shape[1], fit_intercept=True)
         freedom = np.abs(weights)
         freedom[0] += fit_intercept
-        scaled = (rows * freedom).reshape(len(pins), -1)
+        scaled = (rows * freedom).reshape(len(equalities), -1)
         for _ in range(2):
-            misses = targets - rows.reshape(len(pins), -1) @ weights.ravel()
-            change = np.linalg.lstsq(scaled, misses, 1e-9)[0].clip(-0.1, 0.1)
+            errors = targets - rows.reshape(len(equalities), -1) @ weights.ravel()
+            change = np.linalg.lstsq(scaled, errors, 1e-9)[0].clip(-0.1, 0.1)
             weights += change.reshape(weights.shape) * freedom
     return weights

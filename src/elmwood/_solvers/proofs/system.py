@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
@@ -17,7 +17,7 @@ from elmwood.constraints import Constraint, Derivative, Value
 
 # Between these, no product in a proof underflows or overflows.
 _SIZES = (1e-80, 1e80)
-# The share of a side's unit that is kept clear of the solver's errors.
+# The share of an inequality's unit that is kept clear of the solver's errors.
 CLEARANCE = 1e-8
 
 
@@ -30,7 +30,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Inequality:
     """Σ terms + offset ≥ 0 throughout `box`: one end of constraint number `source`.
 
     The sum is in the user's units. A coefficient is good to a few units in the last place, and
@@ -68,13 +68,15 @@ class Side:
         widths = np.maximum(self.box.radius, 1e-3 * self.box.reach + 1e-9)
         return float(sum(abs(t.coefficient) / widths[list(t.features)].prod() for t in self.terms))
 
-    def bounds(self, pin: Pin) -> bool:
-        """Whether it limits the very value that `pin` sets."""
-        return bool(self.order == 0 and pin.output in self.outputs and self.box.holds(pin.point))
+    def bounds(self, equality: Equality) -> bool:
+        """Whether it limits the very value that `equality` sets."""
+        return bool(
+            self.order == 0 and equality.output in self.outputs and self.box.holds(equality.point)
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Pin:
+class Equality:
     """An output is `target` at the encoded `point`, which is `value` in the user's units.
 
     `shift` is how far `target` was moved from `value`, to clear a bound.
@@ -89,101 +91,119 @@ class Pin:
 
 
 @dataclass(frozen=True, eq=False)
-class Demands:
+class ConstraintSystem:
     """`names` are the constraints as the user wrote them.
 
-    The machine must meet `sides` and `pins`. Those in `held` are met by clipping its output.
+    The machine must meet `inequalities` and `equalities`. Clipping its output meets `clipped`.
     """
 
     names: tuple[str, ...]
-    sides: tuple[Side, ...]
-    pins: tuple[Pin, ...]
+    inequalities: tuple[Inequality, ...]
+    equalities: tuple[Equality, ...]
     whole: Box
-    held: tuple[Side, ...] = ()
+    clipped: tuple[Inequality, ...] = ()
 
     @property
     def hull(self) -> Box:
-        boxes = [side.box for side in self.sides + self.held]
-        return reduce(Box.hull, boxes + [Box(p.point, p.point) for p in self.pins], self.whole)
-
-    @property
-    def has_joint_sides(self) -> bool:
-        return any(len(side.outputs) > 1 for side in self.sides)
-
-    def with_clipping(self, *, in_regions: bool) -> Demands:
-        """With each bound on an output held, if clipping to it can break nothing else."""
-        held = [
-            side
-            for side in self.sides
-            if side.order == 0
-            and (in_regions or not side.has_region)
-            and all(_survives(other, side) for other in self.sides + self.held)
-            and all(_is_untouched(pin, side) for pin in self.pins)
-        ]
-        others = tuple(side for side in self.sides if side not in held)
-        return replace(self, sides=others, held=(*self.held, *held))
-
-    def with_room(self) -> Demands:
-        """With each pin that lies on a bound moved just inside it, where a proof can reach."""
-        pins = list(self.pins)
-        for (k, pin), side in itertools.product(enumerate(pins), self.sides):
-            if side.bounds(pin):
-                room = (side.terms[0].coefficient * pin.target + side.offset) / side.unit
-                if room < 2 * CLEARANCE:
-                    shift = side.sign * 2 * CLEARANCE
-                    pins[k] = replace(pin, target=pin.target + shift, shift=abs(shift))
-        return replace(self, pins=tuple(pins))
-
-    def of_output(self, output: int) -> Demands:
-        """What concerns this output alone, for a machine that has no other."""
-        sides = [side for side in self.sides if side.outputs == {output}]
-        return replace(
-            self,
-            sides=tuple(
-                replace(side, terms=tuple(t._replace(output=0) for t in side.terms))
-                for side in sides
-            ),
-            pins=tuple(replace(pin, output=0) for pin in self.pins if pin.output == output),
+        boxes = [inequality.box for inequality in self.inequalities + self.clipped]
+        return reduce(
+            Box.hull, boxes + [Box(p.point, p.point) for p in self.equalities], self.whole
         )
 
-    def listed(self, sources: Any) -> str:
+    @property
+    def joins_outputs(self) -> bool:
+        return any(len(inequality.outputs) > 1 for inequality in self.inequalities)
+
+    def with_clipping(self, *, in_regions: bool) -> ConstraintSystem:
+        """With each bound on an output clipped, if that can break nothing else."""
+        clipped = [
+            inequality
+            for inequality in self.inequalities
+            if inequality.order == 0
+            and (in_regions or not inequality.has_region)
+            and all(_survives(other, inequality) for other in self.inequalities + self.clipped)
+            and all(_is_untouched(equality, inequality) for equality in self.equalities)
+        ]
+        others = tuple(inequality for inequality in self.inequalities if inequality not in clipped)
+        return replace(self, inequalities=others, clipped=(*self.clipped, *clipped))
+
+    def with_room(self) -> ConstraintSystem:
+        """With each equality that lies on a bound moved just inside it, where a proof can reach."""
+        equalities = list(self.equalities)
+        for (k, equality), inequality in itertools.product(
+            enumerate(equalities), self.inequalities
+        ):
+            if inequality.bounds(equality):
+                room = (
+                    inequality.terms[0].coefficient * equality.target + inequality.offset
+                ) / inequality.unit
+                if room < 2 * CLEARANCE:
+                    shift = inequality.sign * 2 * CLEARANCE
+                    equalities[k] = replace(
+                        equality, target=equality.target + shift, shift=abs(shift)
+                    )
+        return replace(self, equalities=tuple(equalities))
+
+    def of_output(self, output: int) -> ConstraintSystem:
+        """What concerns this output alone, for a machine that has no other."""
+        inequalities = [
+            inequality for inequality in self.inequalities if inequality.outputs == {output}
+        ]
+        return replace(
+            self,
+            inequalities=tuple(
+                replace(inequality, terms=tuple(t._replace(output=0) for t in inequality.terms))
+                for inequality in inequalities
+            ),
+            equalities=tuple(
+                replace(equality, output=0)
+                for equality in self.equalities
+                if equality.output == output
+            ),
+        )
+
+    def listed(self, sources: Iterable[int]) -> str:
         return " and ".join(self.names[source] for source in sorted(set(sources)))
 
 
-def demands_of(constraints: Sequence[Constraint], space: Space, targets: Values) -> Demands:
-    sides: list[Side] = []
-    pins: list[Pin] = []
+def system_of(constraints: Sequence[Constraint], space: Space, targets: Values) -> ConstraintSystem:
+    inequalities: list[Inequality] = []
+    equalities: list[Equality] = []
     for source, constraint in enumerate(constraints):
         try:
             if isinstance(constraint, Value):
                 point, value = space.point(constraint.point), float(constraint.value)
                 for k in _outputs(constraint.output, targets):
                     target = (value - targets.centre[k]) / targets.scale[k]
-                    pins.append(Pin(source, k, point, target, value))
+                    equalities.append(Equality(source, k, point, target, value))
             else:
-                sides += _sides(source, constraint, space, targets)
+                inequalities += _inequalities(source, constraint, space, targets)
         except ValueError as error:
             raise ValueError(f"{constraint!r}: {error}") from None
-    demands = Demands(tuple(map(repr, constraints)), tuple(sides), tuple(pins), space.box(None))
-    for side in demands.with_clipping(in_regions=False).sides:
+    system = ConstraintSystem(
+        tuple(map(repr, constraints)), tuple(inequalities), tuple(equalities), space.box(None)
+    )
+    for inequality in system.with_clipping(in_regions=False).inequalities:
         # The region would stop short of the training range.
-        if len(far := np.flatnonzero(side.box.reach >= FARTHEST)):
+        if len(far := np.flatnonzero(inequality.box.reach >= FARTHEST)):
             name = space.encoder.name(space.encoder.owners()[far[0]])
             raise ValueError(
-                f"{demands.names[side.source]}: column {name!r} has values too extreme for a "
+                f"{system.names[inequality.source]}: column {name!r} has values too extreme for a "
                 "proof. Rescale it, drop its outliers, or give it a narrower region."
             )
-    return demands
+    return system
 
 
-def _outputs(output: Any, targets: Values) -> list[int]:
+def _outputs(output: int | None, targets: Values) -> list[int]:
     every = list(range(targets.n_outputs))
     if output is not None and output not in every:
         raise ValueError(f"output must be a position from 0 to {every[-1]}.")
     return every if output is None else [int(output)]
 
 
-def _sides(source: int, constraint: Any, space: Space, targets: Values) -> Iterator[Side]:
+def _inequalities(
+    source: int, constraint: Any, space: Space, targets: Values
+) -> Iterator[Inequality]:
     given, low, high = constraint.inequality()
     scales = space.encoder.numbers.scale
     is_for_each = any(term.output is None for term in given)
@@ -209,22 +229,30 @@ def _sides(source: int, constraint: Any, space: Space, targets: Values) -> Itera
                 raise ValueError("the units are too extreme for a proof. Rescale the data.")
             offset = rounded_down(sign * (level - Fraction(float(end))))
             bound = Fraction(float(end)) / next(iter(weights.values()))
-            yield Side(source, terms, offset, box, bound, bool(constraint.region))
+            yield Inequality(source, terms, offset, box, bound, bool(constraint.region))
 
 
-def _survives(side: Side, clip: Side) -> bool:
-    """Whether `side`, if the machine meets it, is still met after clipping to `clip`."""
-    if not side.outputs & clip.outputs:
+def _survives(inequality: Inequality, clip: Inequality) -> bool:
+    """Whether `inequality`, if the machine meets it, is still met after clipping to `clip`."""
+    if not inequality.outputs & clip.outputs:
         return True
-    if side.order == 0:
-        is_apart = side.has_region and clip.has_region and not side.box.meets(clip.box)
-        return is_apart or side.sign == clip.sign or clip.sign * (side.bound - clip.bound) >= 0
+    if inequality.order == 0:
+        is_apart = inequality.has_region and clip.has_region and not inequality.box.meets(clip.box)
+        return (
+            is_apart
+            or inequality.sign == clip.sign
+            or clip.sign * (inequality.bound - clip.bound) >= 0
+        )
     # Clipping makes slopes 0 and adds kinks of one sign. At a region's edge it adds a jump.
-    if clip.has_region or side.order is None or side.offset < 0:
+    if clip.has_region or inequality.order is None or inequality.offset < 0:
         return False
-    return side.order == 1 or (len(set(side.terms[0].features)) == 1 and side.sign == clip.sign)
+    return inequality.order == 1 or (
+        len(set(inequality.terms[0].features)) == 1 and inequality.sign == clip.sign
+    )
 
 
-def _is_untouched(pin: Pin, clip: Side) -> bool:
-    is_apart = pin.output not in clip.outputs or (clip.has_region and not clip.box.holds(pin.point))
-    return is_apart or clip.sign * (Fraction(pin.value) - clip.bound) >= 0
+def _is_untouched(equality: Equality, clip: Inequality) -> bool:
+    is_apart = equality.output not in clip.outputs or (
+        clip.has_region and not clip.box.holds(equality.point)
+    )
+    return is_apart or clip.sign * (Fraction(equality.value) - clip.bound) >= 0
