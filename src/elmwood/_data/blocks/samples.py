@@ -8,10 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmwood._arrays.backend import Array, Backend
-from elmwood._data.blocks.copies import copy_sets
 from elmwood._data.blocks.rows import Block, Rows
-
-originals = copy_sets
 
 
 class RowSample(NamedTuple):
@@ -37,9 +34,9 @@ def draw_sample(
     is_whole = rows.n_rows <= most and rows.parts is None
     chosen = rows if is_whole else rows.subset(rows.sample_index(most, rng))
     block = Block.stack(chosen.map(lambda block: block, work_per_row=100 * rows.n_inputs))
-    if not least_per_class:
-        return RowSample(block, np.ones(rows.n_outputs))
-    return RowSample(*with_rare_classes(block, rows, least_per_class, rng))
+    if len(block) < rows.n_rows and least_per_class:
+        return _topped_up(block, rows, least_per_class, rng)
+    return RowSample(block, np.ones(rows.n_outputs))
 
 
 class _RareRows(NamedTuple):
@@ -50,16 +47,11 @@ class _RareRows(NamedTuple):
     totals: Array
 
 
-def with_rare_classes(
-    sample: Block, rows: Rows, wanted: int, rng: np.random.Generator
-) -> tuple[Block, Array]:
-    """A fair `sample` of `rows` on the host, in which each class has `wanted` rows, or all its own.
-
-    Also gives each class's excess: how many times too often it is now drawn.
-    """
+def _topped_up(sample: Block, rows: Rows, wanted: int, rng: np.random.Generator) -> RowSample:
+    """A rare class's rows give way to those of least random key among all of its rows."""
     is_rare = sample.t.sum(axis=0) < wanted
-    if len(sample) == rows.n_rows or not is_rare.any():
-        return sample, np.ones(len(is_rare))
+    if not is_rare.any():
+        return RowSample(sample, np.ones(len(is_rare)))
     projection = rng.normal(size=rows.n_inputs)
 
     def rare_rows(block: Block) -> _RareRows:
@@ -69,7 +61,7 @@ def with_rare_classes(
     def merge(*parts: _RareRows) -> _RareRows:
         blocks, keys, totals = zip(*parts, strict=True)
         block, key = Block.stack(blocks), np.concatenate(keys)
-        lowest = np.flatnonzero(ranks_in_class(block.t.argmax(axis=1), key) < wanted)
+        lowest = np.flatnonzero(_ranks_in_class(block.t.argmax(axis=1), key) < wanted)
         return _RareRows(block[lowest], key[lowest], np.sum(totals, axis=0))
 
     def task(blocks: Iterator[Block]) -> _RareRows:
@@ -80,8 +72,9 @@ def with_rare_classes(
         task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
     )
     rare, _, totals = merge(drawn)
-    excess = rare.t.sum(axis=0) / np.maximum(totals, 1) * rows.n_rows / len(sample)
-    return Block.stack([sample[np.flatnonzero(sample.t @ is_rare == 0)], rare]), excess.clip(1)
+    ratios = rare.t.sum(axis=0) / np.maximum(totals, 1) * rows.n_rows / len(sample)
+    common = sample[np.flatnonzero(sample.t @ is_rare == 0)]
+    return RowSample(Block.stack([common, rare]), ratios.clip(1))
 
 
 def lots_of(x: Array, projection: Array) -> Array:
@@ -90,7 +83,7 @@ def lots_of(x: Array, projection: Array) -> Array:
     return keys
 
 
-def ranks_in_class(labels: Array, keys: Array) -> Array:
+def _ranks_in_class(labels: Array, keys: Array) -> Array:
     """Each row's place, from 0, among the rows with its label in the order of their keys."""
     order, ranks = np.lexsort((keys, labels)), np.empty(len(labels), np.intp)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])

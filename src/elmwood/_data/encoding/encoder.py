@@ -59,7 +59,7 @@ class Encoder:
     numbers: Numbers
     dates: tuple[int, ...]
     categories: tuple[Category, ...]
-    durations: tuple[int, ...] | None = None
+    durations: tuple[int, ...] | None = ()
     covariance: Covariance | None = field(default=None, compare=False)
     n_late: int = 0
 

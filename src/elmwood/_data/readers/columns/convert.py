@@ -84,7 +84,7 @@ class Converter:
         continental = self._convention(column, text)
         values = parser(column.kind, column.unit)(text.spellings, bool(continental))
         if values.null_count > text.spellings.null_count:
-            advice = "Correct it, or pass it to --missing to read it as missing"
+            advice = "Correct it, or pass it to --missing to read it as a missing value"
             if self.earlier is None:
                 advice += ", or the column to --category or --ignore"
             stray = pc.and_(values.is_null(), text.spellings.is_valid())
@@ -101,7 +101,7 @@ class Converter:
         if (at := pc.index(pc.is_inf(values), True).as_py()) >= 0:
             raise ValueError(
                 f"row {self.sheet.row_number(at)} of column {column.name!r} is infinite. Correct "
-                "it, or pass it to --missing to read it as missing."
+                "it, or pass it to --missing to read it as a missing value."
             )
         return pc.if_else(pc.is_nan(values), None, values)
 

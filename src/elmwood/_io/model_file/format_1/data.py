@@ -6,14 +6,18 @@ from typing import Any
 from elmwood._io.model_file.parts import Fields, Part
 
 
-def _renamed(kind: str, **new_names: str) -> Callable[[Fields], Part]:
-    return lambda fields: Part(kind, {new_names.get(k, k): value for k, value in fields.items()})
+def _step(kind: str, added: Fields | None = None, **new_names: str) -> Callable[[Fields], Part]:
+    def step(fields: Fields) -> Part:
+        renamed = {new_names.get(name, name): value for name, value in fields.items()}
+        return Part(kind, (added or {}) | renamed)
+
+    return step
 
 
 def _category(fields: Fields) -> Part:
     """Levels were not counted, and an unknown one had no indicator, as a rare one has now."""
-    counts = {"counts": (0,) * len(fields["levels"]), "n_rare": 1}
-    return _renamed("category", n_marked="n_indicators")(fields | counts)
+    added = {"counts": (0,) * len(fields["levels"]), "n_rare": 1, "exact": False}
+    return _step("category", added, n_marked="n_indicators")(fields)
 
 
 def _findings(fields: Fields) -> Part:
@@ -34,10 +38,13 @@ def _findings(fields: Fields) -> Part:
 
 
 STEPS: dict[str, Callable[[Fields], Any]] = {
-    "findings": _findings,
     "category": _category,
-    "column_reading": _renamed("column_reading", gaps="missing"),
-    "numbers": _renamed("numbers", gaps="missing_indicators"),
-    "reliability": _renamed("reliability", promised="predicted"),
+    "column_reading": _step("column_reading", gaps="missing"),
+    "encoder": _step("encoder", {"durations": None, "covariance": None, "n_late": 0}),
+    "findings": _findings,
+    "kept_rows": _step("kept_rows", {"durations": ()}),
+    "numbers": _step("numbers", gaps="missing_indicators"),
+    "reliability": _step("reliability", promised="predicted"),
+    "values": _step("values", {"low": None, "high": None}),
 }
 ESTIMATORS: dict[str, Callable[[Fields], None]] = {}
