@@ -94,8 +94,8 @@ def skewed(_):
         "log-normal, sigma 3": np.exp(3 * z),
         "counts": rng.poisson(np.exp(2 * z + 2)),
         "Cauchy": np.tan(np.pi * (ndtr(z) - 0.5)),
-        "0.3% of cells wild": np.where(rng.random(z.shape) < 0.003, 1e4, z),
-        "one wild training row": np.vstack([np.full(10, 1e6), z[1:]]),
+        "0.3% of cells outlying": np.where(rng.random(z.shape) < 0.003, 1e4, z),
+        "one outlying training row": np.vstack([np.full(10, 1e6), z[1:]]),
     }
     models = {
         "fuzzy": (NeuroFuzzyClassifier, amounts > 0),

@@ -84,10 +84,10 @@ def test_new_rows_are_compressed_better_than_by_pca(kind):
     assert error(ours, DIGITS[1::2]) < 0.8 * error(PCA(6).fit(DIGITS[::2]), DIGITS[1::2])
 
 
-def test_one_wild_value_does_not_spoil_the_other_rows():
-    clean, wild = DIGITS[:400], DIGITS[:400].copy()
-    wild[7, 20] = 1e9
-    ours, best = (ELMAutoencoder(6, random_state=0).fit(x) for x in (wild, clean))
+def test_one_outlier_does_not_spoil_the_other_rows():
+    clean, spoilt = DIGITS[:400], DIGITS[:400].copy()
+    spoilt[7, 20] = 1e9
+    ours, best = (ELMAutoencoder(6, random_state=0).fit(x) for x in (spoilt, clean))
     assert error(ours, DIGITS[400:]) < 1.15 * error(best, DIGITS[400:])
 
 

@@ -292,11 +292,11 @@ def test_bad_input_is_named(model, x, y, message):
     assert not model.__sklearn_is_fitted__()
 
 
-@pytest.mark.parametrize("mark", ["", " ", None, np.nan, "-1"])
-def test_rows_without_a_label_are_no_class_and_are_not_scored(mark):
+@pytest.mark.parametrize("blank", ["", " ", None, np.nan, "-1"])
+def test_rows_without_a_label_are_no_class_and_are_not_scored(blank):
     x, y = make_moons(120, noise=0.05, random_state=0)
     labels = np.array(["a", "b"], object)[y]
-    labels[12:] = mark
+    labels[12:] = blank
     model = SemiSupervisedELMClassifier(random_state=0).fit(x, labels)
     assert model.classes_.tolist() == ["a", "b"]
     assert model.score(x, labels) == 1

@@ -84,8 +84,8 @@ def test_the_shared_solvers_give_the_naive_answer(n_rows, alpha, device):
         np.testing.assert_allclose(to_host(solution.beta), beta, atol=1e-7)
         np.testing.assert_allclose(to_host(solution.intercept), intercept, atol=1e-7)
         beta, intercept = naive(w * (np.arange(n_rows) > 0), solution.alpha)
-        unseen = solution.left_out(n_rows, rng).x[0]
-        np.testing.assert_allclose(unseen, hidden[0] @ beta + intercept, atol=1e-6)
+        left_out = solution.left_out(n_rows, rng).x[0]
+        np.testing.assert_allclose(left_out, hidden[0] @ beta + intercept, atol=1e-6)
     assert solutions[0].alpha == pytest.approx(solutions[-1].alpha)
 
 
@@ -136,7 +136,7 @@ def test_containers_units_devices_and_precisions_give_the_same_model():
     assert cross_val_score(ComplexELMRegressor(30, random_state=0), Z, Y, cv=2).min() > 0.99
 
 
-def test_a_raw_table_with_gaps_categories_and_a_purely_imaginary_column():
+def test_a_raw_table_with_missing_values_categories_and_a_purely_imaginary_column():
     kind = np.where(Z[:, 1].real > 0, "near", "far")
     frame = pd.DataFrame({"wave": Z[:, 0], "phase": 5 + 1j * Z[:, 1].imag, "kind": kind})
     y = frame["wave"] + 2 * frame["phase"] + 1j * (kind == "far")
@@ -199,7 +199,7 @@ def test_many_rows_get_the_same_functions(node, dtype, tolerance):
     assert abs(found).max() < 1.5 * LIMIT
 
 
-def test_rows_at_the_rim_and_beyond_get_no_wild_values():
+def test_rows_at_the_rim_and_beyond_get_no_huge_values():
     x = normal(3000, 1)
     y = np.sin(2 * x[:, 0].real) + 1j * abs(x[:, 0]) + 0.07 * normal(3000, seed=1)
     model = ComplexELMRegressor(random_state=0).fit(x[:600], y[:600])

@@ -151,7 +151,7 @@ def test_in_the_papers_model_a_far_point_gets_the_nearest_rules_class(distance):
     assert_allclose(model.predict_proba(points).sum(axis=1), 1)
 
 
-def test_a_wild_value_in_training_does_no_harm():
+def test_an_outlier_in_training_does_no_harm():
     x, y = blobs(3000, 8, 2)
     x[0, 0], x[1, 5] = 1e9, -1e30
     assert fitted(x, y).score(*blobs(3000, 8, 2, seed=1)) > 0.97

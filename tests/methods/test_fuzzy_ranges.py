@@ -80,7 +80,7 @@ def test_a_rare_class_that_lives_in_the_tail_is_learnt(seed):
     assert (model.predict(frame.loc[top[:2]]) == "rare").all()
 
 
-def test_few_rows_leave_a_doubt_even_if_none_errs():
+def test_few_rows_leave_label_smoothing_even_if_none_errs():
     x, y = np.repeat([[0.0], [1.0]], 10, axis=0), np.repeat([0, 1], 10)
     assert NeuroFuzzyClassifier(random_state=0).fit(x, y).predict_proba(x).min() >= 0.5 / 21
 

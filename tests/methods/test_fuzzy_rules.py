@@ -143,7 +143,7 @@ def test_rules_on_log_scales_are_as_printed_and_as_in_the_matrices():
     assert_allclose(read, model.predict_proba(frame), atol=5e-3)
 
 
-def test_the_matrices_give_marks_as_gaussians_too(shop_model):
+def test_the_matrices_give_indicators_as_gaussians_too(shop_model):
     frame, _ = shop(1, 50)
     frame = frame.dropna(subset="age")
     values = {name: frame[name].map(days_of) for name in ("price", "age", "opened")}

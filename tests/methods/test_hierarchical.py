@@ -48,16 +48,16 @@ def test_scikit_learns_checks(estimator, check):
 @every_design
 def test_each_design_learns_and_is_the_same_from_a_file_and_on_pytorch(design, tmp_path):
     model = Classifier(random_state=0, dtype="float64", **design).fit(X[::2], Y[::2])
-    chances = model.predict_proba(X[1::2])
+    probabilities = model.predict_proba(X[1::2])
     assert model.score(X[1::2], Y[1::2]) > 0.93
-    np.testing.assert_array_equal(chances.argmax(axis=1), model.predict(X[1::2]))
-    np.testing.assert_allclose(model.predict_proba(X[1:2]), chances[:1], atol=1e-9)
+    np.testing.assert_array_equal(probabilities.argmax(axis=1), model.predict(X[1::2]))
+    np.testing.assert_allclose(model.predict_proba(X[1:2]), probabilities[:1], atol=1e-9)
     elmwood.save(model, tmp_path / "model.elm")
     loaded = elmwood.load(tmp_path / "model.elm")
-    np.testing.assert_array_equal(loaded.predict_proba(X[1::2]), chances)
+    np.testing.assert_array_equal(loaded.predict_proba(X[1::2]), probabilities)
     assert loaded.describe() == model.describe()
     other = clone(model).set_params(device="torch").fit(X[::2], Y[::2])
-    np.testing.assert_allclose(other.predict_proba(X[1::2]), chances, atol=1e-3)
+    np.testing.assert_allclose(other.predict_proba(X[1::2]), probabilities, atol=1e-3)
 
 
 def test_the_layers_are_those_asked_for():
@@ -110,6 +110,14 @@ def test_pooling_finds_a_shape_wherever_it_lies():
     assert flat.score(images[200:, ..., 1], y[200:]) < 0.8
 
 
+def test_a_given_alpha_keeps_a_grown_classifiers_log_loss():
+    x, y = X[:300], Y[:300] == 3
+    model = Classifier(("auto",), alpha=0.01, random_state=0).fit(x, y)
+    assert model.alpha_ == pytest.approx(0.01)
+    # Least squares on 0/1 targets would give margins near 1.
+    assert np.median(abs(model.decision_function(x))) > 3
+
+
 def test_bright_marks_are_told_from_dark_ones():
     rng = np.random.default_rng(0)
     images, y = rng.normal(0, 0.1, (300, 12, 12)), np.arange(300) % 2
@@ -121,15 +129,15 @@ def test_bright_marks_are_told_from_dark_ones():
 def test_the_form_and_units_of_images_do_not_matter():
     x, y = X[:200], Y[:200]
 
-    def chances(x):
+    def probabilities(x):
         return Classifier(8, image_shape=(8, 8), random_state=0).fit(x, y).predict_proba(x)
 
-    usual, stack = chances(x), x.reshape(-1, 8, 8)
+    usual, stack = probabilities(x), x.reshape(-1, 8, 8)
     forms = [stack, stack[..., None].astype("uint8"), list(stack), 1e9 + 1e3 * x, 1e-9 * x]
     for form in (*forms, pd.DataFrame(x), sparse.csr_array(x)):
-        np.testing.assert_allclose(chances(form), usual, atol=1e-4)
-    gaps = np.where(np.random.default_rng(0).random(x.shape) < 0.02, np.nan, x)
-    assert (chances(gaps).argmax(axis=1) == y).mean() > 0.97
+        np.testing.assert_allclose(probabilities(form), usual, atol=1e-4)
+    incomplete = np.where(np.random.default_rng(0).random(x.shape) < 0.02, np.nan, x)
+    assert (probabilities(incomplete).argmax(axis=1) == y).mean() > 0.97
 
 
 def test_subnetworks_beat_plain_nodes_and_members_beat_one():

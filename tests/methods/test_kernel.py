@@ -155,10 +155,10 @@ def test_the_defaults_on_circles_and_digits():
     assert KernelELMClassifier(random_state=0).fit(x[:300], y[:300]).score(x[300:], y[300:]) > 0.98
     x, y = load_digits(return_X_y=True)
     model = KernelELMClassifier(random_state=0).fit(x[::2], y[::2])
-    chances = model.predict_proba(x[1::2])
-    np.testing.assert_array_equal(chances.argmax(axis=1), model.predict(x[1::2]))
+    probabilities = model.predict_proba(x[1::2])
+    np.testing.assert_array_equal(probabilities.argmax(axis=1), model.predict(x[1::2]))
     peer = LogisticRegression(max_iter=500).fit(x[::2] / 16, y[::2]).predict_proba(x[1::2] / 16)
-    assert log_loss(y[1::2], chances) < 0.6 * log_loss(y[1::2], peer)
+    assert log_loss(y[1::2], probabilities) < 0.6 * log_loss(y[1::2], peer)
 
 
 @pytest.mark.parametrize("n_landmarks", [None, 1, 5])
@@ -171,7 +171,7 @@ def test_nothing_to_learn_gives_the_mean(n_rows, kernel, n_landmarks):
     assert model.fit(varied[:, None], np.full(n_rows, 3)).predict([[0.5]]) == pytest.approx(3)
 
 
-def test_a_raw_table_and_one_wild_value():
+def test_a_raw_table_and_one_outlier():
     frame = pd.DataFrame(X[:, :5] * [1e6, 1, 1e-6, 1, 1], columns=list("abcde"))
     frame["kind"] = np.where(X[:, 5] > 0.5, "high", "low")
     frame.loc[::40, "b"], frame.loc[1, "e"] = np.nan, 1e30

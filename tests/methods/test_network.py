@@ -61,11 +61,11 @@ def test_the_chosen_alpha_keeps_noise_from_being_learnt(sizes):
     assert held_out_score(NetworkRegressor(sizes, alpha=0.01, random_state=0), *DIABETES) < 0.25
 
 
-def test_a_wild_row_does_not_flatten_the_model():
+def test_an_outlier_does_not_flatten_the_model():
     X, y = datasets.make_friedman1(900, noise=0.5, random_state=0)
-    wild = X[:600].copy()
-    wild[0, 0] = 1e4
-    assert NetworkRegressor(random_state=0).fit(wild, y[:600]).score(X[600:], y[600:]) > 0.9
+    spoilt = X[:600].copy()
+    spoilt[0, 0] = 1e4
+    assert NetworkRegressor(random_state=0).fit(spoilt, y[:600]).score(X[600:], y[600:]) > 0.9
 
 
 def test_digits_log_loss_is_no_worse_than_logistic_regression():

@@ -35,7 +35,6 @@ from elmwood._methods.hierarchy.stack import (
     pooled,
 )
 from elmwood._solvers.growth.pipeline import Plan
-from elmwood._solvers.losses import SquaredLoss
 from elmwood._solvers.ridge.solution import Ridge
 
 _SIZE = AUTO | whole(1)
@@ -152,15 +151,18 @@ class BaseHierarchicalELM(Supervised):
                 layer = draw_fields(rows, design, readout.rng)
             return readout.fit(rows, layer)
         nodes = () if self.node == "auto" else (self.node,)
-        is_given = readout.ridge.alpha is not None
-        loss = SquaredLoss() if is_given else None
+        task, alpha = self.targets_.task, readout.ridge.alpha
+        if task == "values":
+            plan = Plan(nodes=nodes, blend=alpha is None)
+        else:
+            plan = Plan(task=task, alpha=alpha, nodes=nodes, blend=True)
         sparsity = self.sparsity if self.autoencoder == "sparse" else None
         stack = Stack(
             sizes=sizes,
             coding=Coding(nodes[0] if nodes else "tanh", sparsity),
             direct_links=self.direct_links,
             subnetwork_size=self.subnetwork_size,
-            plan=Plan(task=self.targets_.task, loss=loss, nodes=nodes, blend=not is_given),
+            plan=plan,
         )
         return stack.fit(rows, readout)
 

@@ -1,7 +1,6 @@
 """A whole fit: the structure on a sample, training on all rows, and the ranges."""
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from elmwood._methods.fuzzy.space import InputSpace, learn_space
 from elmwood._methods.fuzzy.structure import FuzzySettings, StructureSearch
 from elmwood._methods.fuzzy.tails import without_reversals
 from elmwood._methods.fuzzy.training import RuleProblem, TrainingState, train
-from elmwood._solvers.descent import Result, Vector
+from elmwood._solvers.descent import Result
 
 _FIRST_SAMPLE, _GROWTH, _MOST_SAMPLE_CELLS = 2**14, 4, 2**27
 
@@ -113,17 +112,8 @@ def _trained(
     rows: Rows, space: InputSpace, state: TrainingState, settings: FuzzySettings
 ) -> tuple[TrainingState, Result]:
     problem = RuleProblem(space.expanded(rows), space.groups, settings.loss, settings.alpha)
-    solver, most, done = settings.solver, settings.max_iter, count(1)
-
-    def report(_: Vector, loss: float) -> None:
-        rows.progress("Iterations", next(done), most)
-
-    state, result = train(
-        problem, state, solver=solver, max_iter=most, tol=settings.tol, callback=report
-    )
-    if result.n_iter < most:
-        rows.progress("Iterations", result.n_iter, result.n_iter)
-    return state, result
+    solver, most, tol = settings.solver, settings.max_iter, settings.tol
+    return train(problem, state, solver=solver, max_iter=most, tol=tol, progress=rows.progress)
 
 
 def _with_least_smoothing(rules: RuleBase, rows: Rows) -> RuleBase:

@@ -31,7 +31,9 @@ class RuleGradient(NamedTuple):
 def loss_and_gradient(rules: RuleBase, rows: Rows, loss: str) -> tuple[float, RuleGradient]:
     """Of the mean loss, in one pass over expanded `rows`."""
     coefficients = rows.backend.put(rules.coefficients)
-    conclusions = rules.conclusions if rows.backend.is_numpy else rows.backend.put(rules.conclusions)
+    conclusions = (
+        rules.conclusions if rows.backend.is_numpy else rows.backend.put(rules.conclusions)
+    )
 
     def sums_of(block: Block) -> list[Any]:
         firing = coefficients @ block.x.T

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from elmwood._arrays.backend import Array
+from elmwood._data.blocks.progress import Progress, silent
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.fuzzy.loss import loss_and_gradient
 from elmwood._methods.fuzzy.rule_base import RuleBase
 from elmwood._methods.fuzzy.space import sum_by_group
-from elmwood._solvers.descent import Callback, Result, Vector, minimize
+from elmwood._methods.training import minimize_with_progress
+from elmwood._solvers.descent import Result, Vector
 
 # A unit step multiplies a precision by exp(1.5), which acts about as much as moving a centre
 # by its width. Solvers converge faster when all steps act alike.
@@ -166,11 +168,11 @@ def train(
     solver: str = "sscg",
     tol: float = 3e-4,
     condition_price: float = 0.0,
-    callback: Callback | None = None,
+    progress: Progress = silent,
 ) -> tuple[TrainingState, Result]:
     objective = RuleObjective(problem, state.anchor, condition_price)
     start = objective.vector(state.rules)
-    result = minimize(
-        objective, start, solver=solver, max_iter=max_iter, tol=tol, callback=callback
+    result = minimize_with_progress(
+        objective, start, progress, solver=solver, max_iter=max_iter, tol=tol
     )
     return TrainingState(objective.rules(result.x), state.anchor), result

@@ -22,7 +22,7 @@ _MOST_USED = 10
 _FAR_SHARE = 0.2
 # Each node is farther than the last by this share, so that rounding never decides a tie.
 _TIE_BREAK = 1e-11
-_LEAST_GAP = 1e-30
+_LEAST_MARGIN = 1e-30
 # The ties between all nodes together weigh as much as the edges of this many rows.
 _TIES = 0.05
 _LEAST_ALPHA = 1e-8
@@ -60,8 +60,8 @@ class Anchors:
         """The outputs that are not zero, and the numbers of their nodes."""
         xp, count = namespace(z), self.n_used
         squares, nodes = smallest(self.squares(z), min(count + 1, self.size))
-        gaps = squares[:, -1:] - squares[:, :count] + _LEAST_GAP
-        shares = (gaps / gaps.sum(1)[:, None]) ** 2
+        margins = squares[:, -1:] - squares[:, :count] + _LEAST_MARGIN
+        shares = (margins / margins.sum(1)[:, None]) ** 2
         return shares / xp.sum(shares, axis=1, keepdims=True), nodes[:, :count]
 
     def matrix(self, z: Array) -> CSR:
@@ -120,8 +120,8 @@ def _cells(graph: NeighbourGraph, n_nodes: int, rng: np.random.Generator) -> Arr
     centres = graph.x[sample_index(len(graph.x), n_nodes - n_far, rng)]
     squares, cells = _nearest(graph, centres)
     if n_far:
-        gaps = np.maximum(squares + squared_norms(graph.x), 0)
-        far = graph.x[np.argsort(-gaps / rng.exponential(size=len(gaps)))[:n_far]]
+        distances = np.maximum(squares + squared_norms(graph.x), 0)
+        far = graph.x[np.argsort(-distances / rng.exponential(size=len(distances)))[:n_far]]
         new_squares, new_cells = _nearest(graph, far)
         cells = np.where(new_squares < squares, new_cells + len(centres), cells)
     return cells

@@ -114,7 +114,7 @@ class Stack:
         if size is None and (grown := grow(coded, self.plan, rng)):
             machine = replace(grown.machine, layer=Layer((grown.machine.layer,), front))
             held_out = _before_coding(grown.held_out, n_kept)
-            if readout.ridge.alpha is not None:
+            if self.plan.task == "values" and readout.ridge.alpha is not None:
                 return readout.fit(rows, machine.layer, held_out)
             # Small models are cheap in float64, where a row's result does not depend on its batch.
             is_single = readout.any_precision and rows.n_rows >= 2000

@@ -82,15 +82,15 @@ def by_conjugate_gradients(system: KernelSystem, matrix: Array) -> ExactSolution
         def precondition(residuals: Array) -> Array:
             return np.stack([each(residuals[:, i]) for i, each in enumerate(preconditioners)], 1)
 
-        gaps: list[float] = []
+        misfits: list[float] = []
         for solved, residuals in conjugate_gradients(multiply, right, precondition):
             intercepts = _ratio(solved[..., :-1].sum(0), solved[..., -1:].sum(0))
             beta, left = (a[..., :-1] - a[..., -1:] * intercepts for a in (solved, residuals))
             errors = squared_norms(beta[:, 0].T * variances)
-            gaps.append(_ratio(squared_norms(left[:, 0].T), errors).max() ** 0.5 / _TOLERANCE)
-            if gaps[-1] <= 1:
+            misfits.append(_ratio(squared_norms(left[:, 0].T), errors).max() ** 0.5 / _TOLERANCE)
+            if misfits[-1] <= 1:
                 break
-            if _is_too_slow(gaps, budget):
+            if _is_too_slow(misfits, budget):
                 return None
     last = rows[ends[-1] :]
     held_out = with_scores(last, last.t - left[ends[-1] :, -1])
@@ -98,13 +98,13 @@ def by_conjugate_gradients(system: KernelSystem, matrix: Array) -> ExactSolution
     return ExactSolution(beta[:, 0].copy(), intercepts[0], matrix.dtype.name, method, held_out)
 
 
-def _is_too_slow(gaps: list[float], budget: int) -> bool:
-    """Whether, at the pace of the later half of the steps, the gap would outlast the budget."""
-    half = len(gaps) // 2
+def _is_too_slow(misfits: list[float], budget: int) -> bool:
+    """Whether, at the pace of the later half of the steps, convergence would outlast the budget."""
+    half = len(misfits) // 2
     if half < 3:
         return False
-    pace = np.log(gaps[-1 - half] / gaps[-1]) / half
-    return half >= budget or not pace * (budget - half) > np.log(gaps[-1])
+    pace = np.log(misfits[-1 - half] / misfits[-1]) / half
+    return half >= budget or not pace * (budget - half) > np.log(misfits[-1])
 
 
 def _ratio(above: Array, below: Array) -> Array:

@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from elmwood._arrays.backend import HOST, Array, like
 from elmwood._arrays.linalg import product
+from elmwood._basis.base import Basis
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Rows
 from elmwood._methods.kernel.kernel import Kernel
@@ -20,11 +21,13 @@ _FIRM_SHARE, _SLIGHT = 0.9, 10
 
 
 @dataclass(frozen=True, eq=False)
-class _Whitened:
+class _Whitened(Basis):
     """`inner` times the upper triangle `mix`, so that a plain ridge is the kernel's own norm."""
 
     inner: Layer
     mix: Array
+
+    on_rows = True
 
     @property
     def size(self) -> int:

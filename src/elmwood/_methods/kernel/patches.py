@@ -111,16 +111,16 @@ def error_of(held_out: Block, has_classes: bool) -> float:
     weights = held_out.weights()
     if not has_classes:
         return float(weights @ np.square(held_out.x - held_out.t).sum(1))
-    gaps, targets = (part.T.astype("float32", order="C") for part in (held_out.x, held_out.t))
-    gaps -= gaps.max(0)
+    margins, targets = (part.T.astype("float32", order="C") for part in (held_out.x, held_out.t))
+    margins -= margins.max(0)
 
     def least(slopes: Array) -> float:
-        odds = np.exp(np.maximum(slopes[:, None, None] * gaps, -20))
+        odds = np.exp(np.maximum(slopes[:, None, None] * margins, -20))
         odds /= odds.sum(1, keepdims=True)
         odds -= targets
         return float((np.einsum("skn,skn->sn", odds, odds) @ weights).min())
 
-    step = max(_CACHED_CELLS // gaps.size, 1)
+    step = max(_CACHED_CELLS // margins.size, 1)
     return min(least(_SLOPES[i : i + step]) for i in range(0, len(_SLOPES), step))
 
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, to_host
 from elmwood._calibration.shrinkage import EXTREMES, shrinkage
+from elmwood._data.blocks.progress import Progress, silent
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.network.layers import Network
 from elmwood._methods.network.objective import CalibratedLoss, NetworkObjective
-from elmwood._solvers.descent import Callback, Result, Vector, minimize
+from elmwood._methods.training import minimize_with_progress
+from elmwood._solvers.descent import Result, Vector
 from elmwood._solvers.losses import Loss, SquaredLoss
 
 _FIRST_SAMPLE, _GROWTH, _SAMPLE_ITERATIONS = 1500, 4, 30
@@ -79,17 +81,7 @@ class NetworkTraining:
         return self._on_all_rows(self.start.vector(), alpha), alpha
 
     def _on_all_rows(self, w: Vector, alpha: float) -> Result:
-        done = 0
-
-        def report(_: Vector, loss: float) -> None:
-            nonlocal done
-            done += 1
-            self.rows.progress("Iterations", done, self.max_iter)
-
-        result = self._descend(self.rows.cached(), w, alpha, self.max_iter, report)
-        if result.n_iter < self.max_iter:
-            self.rows.progress("Iterations", result.n_iter, result.n_iter)
-        return result
+        return self._descend(self.rows.cached(), w, alpha, self.max_iter, self.rows.progress)
 
     def _shrinkage(self, samples: list[Rows], twins: list[Vector]) -> Array:
         """Twins learn from half the rows, so the network has the benefit of a standard error."""
@@ -206,11 +198,11 @@ class NetworkTraining:
         return NetworkObjective(rows, self.start, self.loss, alpha / rows.n_rows, self.anchor)
 
     def _descend(
-        self, rows: Rows, w: Vector, alpha: float, most: int, callback: Callback | None = None
+        self, rows: Rows, w: Vector, alpha: float, most: int, progress: Progress = silent
     ) -> Result:
         objective, limit = self._objective(rows, alpha), min(most, self.max_iter)
-        return minimize(
-            objective, w, solver=self.solver, max_iter=limit, tol=self.tol, callback=callback
+        return minimize_with_progress(
+            objective, w, progress, solver=self.solver, max_iter=limit, tol=self.tol
         )
 
 
