@@ -7,7 +7,7 @@ import numpy as np
 from elmwood._arrays import elementwise
 from elmwood._arrays.backend import Array, double, namespace
 from elmwood._arrays.linalg import product, squared_norms
-from elmwood._basis.base import Group as Group
+from elmwood._basis.base import Group
 from elmwood._basis.calculus import Series
 from elmwood._basis.expansions import Expansion, GaussianExpansion, ProjectionExpansion
 from elmwood._basis.intervals import Interval

@@ -12,7 +12,8 @@ from elmwood._arrays.backend import Array, Backend, dense
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import Team
-from elmwood._basis.dense import Damped, Fuzzy, Group, Projection, Radial
+from elmwood._basis.base import Group
+from elmwood._basis.dense import Damped, Fuzzy, Projection, Radial
 from elmwood._basis.layer import Layer
 from elmwood._basis.types import TYPES, Node, NodeType, name_of, type_of
 from elmwood._data.blocks.rows import Block, Rows

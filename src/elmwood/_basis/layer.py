@@ -47,7 +47,7 @@ class Layer(Basis):
 
     @cached_property
     def leaves(self) -> list[Any]:
-        return [leaf for group in self.groups for leaf in getattr(group, "leaves", [group])]
+        return [leaf for group in self.groups for leaf in group.leaves]
 
     def needed_for(self, is_wanted: Array) -> Array:
         """The numbers of the nodes that these depend on."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from elmwood._io.exports.fuzzy.guards import with_guards
 from elmwood._io.exports.fuzzy.names import Identifiers
-from elmwood._io.exports.fuzzy.system import Input, Step, System, Term, number
+from elmwood._io.exports.fuzzy.system import Input, Membership, Step, System, number
 from elmwood._io.exports.fuzzy.thresholds import FUZZYLITE, UNDERFLOW, Engine, left_out
 from elmwood._io.exports.fuzzy.translation import system_of
 from elmwood._io.exports.outcome import Exported
@@ -59,7 +59,7 @@ def _clipping(given: System, covered: float) -> list[str]:
     return [*lines, _CLIPPING]
 
 
-def _shape(term: Term) -> tuple[str, list[float]]:
+def _shape(term: Membership) -> tuple[str, list[float]]:
     if isinstance(term, Step):
         return "sigmf", [1 / term.width, term.centre]
     return "gaussmf", [term.width, term.centre]

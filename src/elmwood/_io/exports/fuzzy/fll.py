@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._io.exports.fuzzy.system import ANYTHING, Input, System, Term, number
+from elmwood._io.exports.fuzzy.system import ANYTHING, Input, Membership, System, number
 from elmwood._io.exports.fuzzy.thresholds import UNDERFLOW, Engine, left_out
 from elmwood._io.exports.fuzzy.translation import system_of
 from elmwood._io.exports.outcome import Exported
@@ -42,7 +42,7 @@ def to_fll(model: Any, X: Any) -> Exported:
     return Exported(text.encode(), [*system.notes(), *notes], warnings)
 
 
-def _shape(owner: Input, term: Term) -> str:
+def _shape(owner: Input, term: Membership) -> str:
     if owner.log_scale is None or term is ANYTHING:
         return f"Gaussian {number(term.centre)} {number(term.width)}"
     origin, knee = owner.log_scale.origin, owner.log_scale.knee

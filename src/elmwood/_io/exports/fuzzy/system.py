@@ -10,18 +10,18 @@ from elmwood._methods.fuzzy.rules import LogScale
 
 
 @dataclass(frozen=True)
-class Term:
+class Membership:
     name: str
     centre: float
     width: float
 
 
-class Step(Term):
+class Step(Membership):
     """A sigmoid, which falls if its width is negative."""
 
 
 # So wide that it is 1 at any value, for where a format cannot do without a term.
-ANYTHING = Term("anything", 0.0, 1e100)
+ANYTHING = Membership("anything", 0.0, 1e100)
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Input:
     scale: float = 1.0
     is_indicator: bool = False
     log_scale: LogScale | None = None
-    terms: dict[int, Term] = field(default_factory=dict)
+    terms: dict[int, Membership] = field(default_factory=dict)
     ends: tuple[float, float] | None = None
 
     def range(self, reach: float) -> tuple[float, float]:
@@ -57,7 +57,7 @@ class Input:
         logs: Array = np.where(is_step, log_expit(distances), -0.5 * distances**2)
         return logs
 
-    def listed_terms(self) -> list[Term]:
+    def listed_terms(self) -> list[Membership]:
         return list(dict.fromkeys(self.terms.values())) or [ANYTHING]
 
 

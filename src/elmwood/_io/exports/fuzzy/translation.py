@@ -9,7 +9,7 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._estimators.fuzzy import NeuroFuzzyClassifier
 from elmwood._io.exports.fuzzy.names import Identifiers, as_text
-from elmwood._io.exports.fuzzy.system import ANYTHING, Input, System, Term, number
+from elmwood._io.exports.fuzzy.system import ANYTHING, Input, Membership, System, number
 from elmwood._io.exports.outcome import NotExactError
 
 # Nothing is known of an ignored column's values, so its range must hold any.
@@ -86,7 +86,7 @@ class _Translator:
         for rule, condition in enumerate(conditions):
             if (width := wording.widths[rule, place]) < math.inf:
                 term = f"{condition.term.replace(' ', '_')}_{rule + 1}"
-                made.terms[rule] = Term(term, wording.centres[rule, place], width)
+                made.terms[rule] = Membership(term, wording.centres[rule, place], width)
         return made
 
     def _missing(self, column: int, place: int) -> Input:
@@ -120,10 +120,12 @@ class _Translator:
         return Input(self.name(name), f"1 if {test}, else 0", features, is_indicator=True)
 
 
-def _indicator_terms(rises: Array) -> dict[int, Term]:
+def _indicator_terms(rises: Array) -> dict[int, Membership]:
     """Gaussians that peak at 0 or at 1, and whose logs rise by this much from 0 to 1."""
     return {
-        rule: Term(f"{'set' if rise > 0 else 'unset'}_{rule + 1}", rise > 0, abs(2 * rise) ** -0.5)
+        rule: Membership(
+            f"{'set' if rise > 0 else 'unset'}_{rule + 1}", rise > 0, abs(2 * rise) ** -0.5
+        )
         for rule, rise in enumerate(rises.tolist())
         if rise
     }

@@ -115,7 +115,11 @@ def _texts(category: Category) -> list[str]:
 def _scaled(raw: Array, numbers: Numbers) -> Array:
     values = (raw - numbers.centre) / numbers.scale
     values = np.clip(np.where(np.isnan(values), 0.0, values), -LARGEST_FEATURE, LARGEST_FEATURE)
-    return np.hstack([values, np.isnan(raw[:, numbers.gaps])]) if len(numbers.gaps) else values
+    return (
+        np.hstack([values, np.isnan(raw[:, numbers.missing_indicators])])
+        if len(numbers.missing_indicators)
+        else values
+    )
 
 
 def _codes(cells: Array, category: Category) -> Array:

@@ -11,7 +11,6 @@ from elmwood._arrays.backend import Array
 from elmwood._calibration.imputed import shrinkage_of
 from elmwood._data.encoding.targets import LabelSets
 from elmwood._io.exports.outcome import NotExactError
-from elmwood._io.exports.traced import forms
 from elmwood._io.exports.traced.inputs import encoded
 from elmwood._io.exports.traced.mixture import TracedMixture
 from elmwood._io.model_file.probe import on_host
@@ -46,7 +45,7 @@ def trace_model(model: Any) -> TracedModel:
         roles, values = ["label", "probabilities"], model._link()(scores.astype(np.float64))
         own = [_labels(model, scores, values), values]
     elif is_regressor(model):
-        roles, own = ["prediction"], [forms.predictions(model, x, scores.astype(np.float64))]
+        roles, own = ["prediction"], [model._predictions(x, scores.astype(np.float64))]
     else:
         roles, own = ["features"], [scores]
     outputs = own
