@@ -1,7 +1,6 @@
 """The commands on folders, and on tables that are read in parts."""
 
 import io
-import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from elmwood._cli import large, main, training
+from elmwood._cli import large, training
 from elmwood._data.readers import joined
 from elmwood._data.readers.formats import chunks
 from elmwood._data.sources import survey
@@ -22,8 +21,7 @@ FIT = "--set n_nodes=30 --json"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run(run, monkeypatch):
     monkeypatch.setattr(chunks, "_TEXT_BYTES", 12_000)
     monkeypatch.setattr(joined, "_SAMPLE_ROWS", (400, 400))
     monkeypatch.setattr(survey, "_POOL_ROWS", (1000, 1000))
@@ -32,14 +30,12 @@ def run(tmp_path, monkeypatch, capsys):
     for number in range(3):
         FRAME[1000 * number :][:1000].to_csv(f"d/{number}.csv", index=False)
 
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as leaving:
-            main(line.split())
-        out, err = capsys.readouterr()
-        assert leaving.value.code == status, err
-        return err if status else json.loads(out) if "--json" in line else out
+    def checked(line, status=0):
+        done = run(line)
+        assert done.status == status, done.err
+        return done.err if status else done.json if "--json" in line else done.out
 
-    return run
+    return checked
 
 
 def test_a_folder_gives_what_one_file_gives(run):

@@ -34,7 +34,7 @@ _KIND_SAMPLE = 2048
 
 @dataclass(frozen=True)
 class Feature:
-    """One encoded column. A "number" is (value - centre) / scale; a "gap" or "level" is 0 or 1."""
+    """One encoded column. A "number" is (value - centre) / scale, and an indicator 0 or 1."""
 
     column: int
     kind: Literal["number", "gap", "level", "mean"]

@@ -138,8 +138,8 @@ class Queries:
         encoder = self.encoder
         numbers = encoder.numbers.unindicated
         columns = np.array([*numbers, *(each.column for each in encoder.categories)], int)
-        are_strange = np.column_stack([self._are_missing(rows, numbers), *self.are_unknown(rows)])
-        return [set(map(encoder.name, columns[each].tolist())) for each in are_strange]
+        cells = np.column_stack([self._are_missing(rows, numbers), *self.are_unknown(rows)])
+        return [set(map(encoder.name, columns[each].tolist())) for each in cells]
 
     def missing(self, rows: Index) -> Array:
         """Which of these rows' numbers are missing."""
