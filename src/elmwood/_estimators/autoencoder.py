@@ -4,7 +4,6 @@ import operator
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from elmwood._arrays.backend import Array, Backend, dense, tensor_like, to_host
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
-from elmwood._basis.layer import Layer
+from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.encoder import learn_encoder
 from elmwood._data.encoding.numbers import SCALINGS
@@ -33,28 +32,28 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
-from elmwood._methods.hierarchy.autoencoders import (
+from elmwood._methods.hierarchy.autoencoder import (
     Autoencoder,
-    AutoencoderFit,
-    Stopping,
-    by_axes,
-    by_nodes,
-    by_parts,
+    explained,
+    learn_decoder,
+    linear_decoder,
     usual_decoder_nodes,
 )
 from elmwood._methods.hierarchy.codes import (
     ALIGNING_ROUNDS,
     GAIN_TO_COMPRESS,
     Coding,
-    explained,
+    centred_nodes,
+    learn_codes,
     without_outliers,
 )
-from elmwood._methods.hierarchy.nonnegative import NonNegativeCodes
+from elmwood._methods.hierarchy.nonnegative import NonNegativeCodes, learn_parts
 from elmwood._methods.hierarchy.plain import encoded_scatter, is_plain, plain_codes, plain_scatter
 from elmwood._methods.hierarchy.reconstruction import require_room
 from elmwood._methods.hierarchy.restoring import Restorer, learn_restorer
+from elmwood._methods.hierarchy.subspace import principal_subspace
 
-_MOST_COMPONENTS = 64
+_MOST_COMPONENTS, _MOST_ROUNDS = 64, 1000
 
 
 class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -174,27 +173,24 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         """Learn the codes and their decoder. `y` is not used."""
         # NMF works on whole matrices, which BLAS shares out best.
         with self._fitting(X), nullcontext() if self.kind == "nonnegative" else serial_blas():
-            known, rng = self._plain_scatter(X, sample_weight), self._rng()
-            rows, restorer = self._training_rows(X, y, sample_weight, is_complete=known is not None)
+            scatter, rng = self._plain_scatter(X, sample_weight), self._rng()
+            rows, restorer = self._training_rows(X, y, sample_weight, is_complete=bool(scatter))
             # As in PCA, codes keep the precision of an array. A ridge is still solved in float64.
             keeps_precision = is_plain(X) and self.kind != "nonnegative"
-            backend = self._backend(X.dtype.name if keeps_precision else "float64")
+            self.dtype_ = self._backend(X.dtype.name if keeps_precision else "float64").dtype
+            learnt: tuple[Layer | NonNegativeCodes, Machine]
             if self._is_pca():
-                rows = replace(rows, backend=backend)
-            self.dtype_ = backend.dtype
-            known = known and encoded_scatter(self.encoder_, *known)
-            with nullcontext(rows) if self._is_pca() else self._noting_span(rows) as rows:
-                if self.kind != "nonnegative" and self.node != "linear":
-                    rows = without_outliers(rows)
-                codes, decoder, self.n_iter_, converged = self._learn(rows, rng, known)
-            if not converged:
-                message = (
-                    f"The components did not converge in {self.n_iter_:,} rounds. "
-                    "Raise max_iter or tol."
-                )
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            self.machine_ = Autoencoder(*Backend(dtype=self.dtype_).put((codes, decoder)), restorer)
-            self.explained_ = explained(rows.sample(256, rng), codes, decoder)
+                learnt = self._fit_axes(rows.in_dtype(self.dtype_), scatter, rng)
+            elif self.kind == "nonnegative":
+                with self._noting_span(rows) as rows:
+                    learnt = self._fit_parts(rows, rng)
+            else:
+                with self._noting_span(rows) as rows:
+                    rows = rows if self.node == "linear" else without_outliers(rows)
+                    learnt = self._fit_nodes(rows, rng)
+            codes, decoder = Backend(dtype=self.dtype_).put(learnt)
+            self.machine_ = Autoencoder(codes, decoder, restorer)
+            self.explained_ = explained(rows.sample(256, rng), *learnt)
         return self
 
     # Finding the ranges could double the time that PCA takes.
@@ -282,44 +278,68 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
             raise ValueError(
                 f"No column varies over the {rows.n_rows:,} sample(s), so there is nothing to code."
             )
-        if isinstance(self.n_components, str):
-            return min(-(-rows.n_inputs // 2), _MOST_COMPONENTS)
-        if self._is_pca() and self.n_components > rows.n_inputs:
+        count = unless_auto(self.n_components, int) or min(-(-rows.n_inputs // 2), _MOST_COMPONENTS)
+        if self._is_pca() and count > rows.n_inputs:
             raise ValueError(
-                f"n_components is {self.n_components}, but linear codes of {rows.n_inputs} "
+                f"n_components is {count}, but linear codes of {rows.n_inputs} "
                 "features have no more than that. Lower it, or use node='tanh'."
             )
-        return int(self.n_components)
+        require_room(count, rows.n_inputs, "Lower n_components.")
+        return count
 
     def _is_pca(self) -> bool:
         return self.kind == "orthogonal" and self.node == "linear"
 
-    def _learn(
-        self, rows: Rows, rng: np.random.Generator, known: tuple[Array, Array] | None
-    ) -> AutoencoderFit:
+    def _fit_axes(
+        self, rows: Rows, scatter: tuple[Array, Array] | None, rng: np.random.Generator
+    ) -> tuple[Layer, Machine]:
+        """PCA, whose axes are also the decoder unless that is to have nodes."""
+        known = scatter and encoded_scatter(self.encoder_, *scatter)
+        found = principal_subspace(rows, self._count(rows), *self._stopping(1e-6), rng, known)
+        self._note_rounds(found.n_rounds, converged=found.converged)
+        codes = centred_nodes(found.axes, found.mean)
+        if n_nodes := self._decoder_nodes(rows):
+            return codes, learn_decoder(rows, codes, n_nodes, rng)
+        return codes, linear_decoder(found.axes.T, found.mean)
+
+    def _fit_parts(self, rows: Rows, rng: np.random.Generator) -> tuple[NonNegativeCodes, Machine]:
+        """NMF, whose parts are also the decoder."""
         count = self._count(rows)
-        require_room(count, rows.n_inputs, "Lower n_components.")
-        stopping = Stopping(unless_auto(self.max_iter, int), unless_auto(self.tol, float))
-        n_nodes = unless_auto(self.decoder_nodes, int)
-        if self.kind == "nonnegative":
-            if n_nodes:
-                raise ValueError("kind='nonnegative' has a linear decoder. Omit decoder_nodes.")
-            self._refuse_negative(rows)
-            return by_parts(rows, count, stopping, rng)
-        if n_nodes is None:
-            # Between sparse rows there is little that more nodes could rebuild, and each is dense.
-            is_linear = self.node == "linear" or self.encoder_.numbers.stays_sparse
-            n_nodes = 0 if is_linear else usual_decoder_nodes(rows)
-        if self._is_pca():
-            return by_axes(rows, count, n_nodes, stopping, rng, known)
+        if self.decoder_nodes not in ("auto", 0):
+            raise ValueError("kind='nonnegative' has a linear decoder. Omit decoder_nodes.")
+        self._refuse_negative(rows)
+        codes, n_rounds, converged = learn_parts(rows, count, *self._stopping(1e-4), rng)
+        self._note_rounds(n_rounds, converged=converged)
+        return codes, linear_decoder(codes.parts, np.zeros(rows.n_inputs))
+
+    def _fit_nodes(self, rows: Rows, rng: np.random.Generator) -> tuple[Layer, Machine]:
+        """An ELM's readout as the codes' weights. Its few rounds do not aim to converge."""
         coding = Coding(
             "tanh" if self.node == "auto" else self.node,
-            self.sparsity if self.kind == "sparse" else None,
-            unless_auto(self.alpha, float),
-            stopping.most_rounds or ALIGNING_ROUNDS,
-            GAIN_TO_COMPRESS,
+            sparsity=self.sparsity if self.kind == "sparse" else None,
+            alpha=unless_auto(self.alpha, float),
+            rounds=unless_auto(self.max_iter, int) or ALIGNING_ROUNDS,
+            gain=GAIN_TO_COMPRESS,
         )
-        return by_nodes(rows, count, n_nodes, coding, rng)
+        codes, self.n_iter_ = learn_codes(rows, self._count(rows), coding, rng)
+        return codes, learn_decoder(rows, codes, self._decoder_nodes(rows), rng)
+
+    def _decoder_nodes(self, rows: Rows) -> int:
+        if self.decoder_nodes != "auto":
+            return int(self.decoder_nodes)
+        # Between sparse rows there is little that more nodes could rebuild, and each is dense.
+        is_linear = self.node == "linear" or self.encoder_.numbers.stays_sparse
+        return 0 if is_linear else usual_decoder_nodes(rows)
+
+    def _stopping(self, usual_tol: float) -> tuple[int, float]:
+        tol = usual_tol if self.tol == "auto" else float(self.tol)
+        return unless_auto(self.max_iter, int) or _MOST_ROUNDS, tol
+
+    def _note_rounds(self, n_rounds: int, *, converged: bool) -> None:
+        self.n_iter_ = n_rounds
+        if not converged:
+            message = f"The components did not converge in {n_rounds:,} rounds."
+            warnings.warn(f"{message} Raise max_iter or tol.", ConvergenceWarning, stacklevel=4)
 
     def _refuse_negative(self, rows: Rows) -> None:
         def on_block(block: Block) -> list[Array]:

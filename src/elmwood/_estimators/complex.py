@@ -13,7 +13,7 @@ from elmwood._basis.log_scales import learn_log_scales
 from elmwood._basis.ranges import clip_to_ranges
 from elmwood._calibration.shrinkage import shrunk_machine
 from elmwood._data.blocks.progress import progress_for
-from elmwood._data.blocks.rows import Block, Index, Rows
+from elmwood._data.blocks.rows import Block, Index, Rows, block_rows_for, even_slices
 from elmwood._data.encoding.queries import Mixture, Pooled
 from elmwood._data.encoding.table import Table, as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
@@ -144,10 +144,12 @@ class ComplexELMRegressor(Regressor):
     def outside_training(self, X: Any) -> Array:
         """Whether each row has what no training row had, in its real or its imaginary parts."""
         real, other = self._split(X)
-        span, width = self._span(), self.encoder_.width
-        x = self.machine_.inputs.imaginary.encode(other, slice(0, other.n_rows), "float64")
-        is_beyond = (dense(x) < span.low[width:]) | (dense(x) > span.high[width:])
-        return super().outside_training(real) | is_beyond.any(axis=1)
+        span, width, scaling = self._span(), self.encoder_.width, self.machine_.inputs.imaginary
+        is_outside = super().outside_training(real)
+        for rows in even_slices(slice(0, other.n_rows), block_rows_for(width)):
+            x = dense(scaling.encode(other, rows, "float64"))
+            is_outside[rows] |= ((x < span.low[width:]) | (x > span.high[width:])).any(axis=1)
+        return is_outside
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², with |error|² for the squared error, averaged over the outputs."""
@@ -201,8 +203,8 @@ class ComplexELMRegressor(Regressor):
 
         def source(index: Index, dtype: str) -> Block:
             x = inputs.beside(encoder.encode(real, index, dtype), imaginary, index)
-            t = coding.encode(y[index], "complex128")
-            return Block(x, t) if weights is None else Block(x, t, weights[index])
+            own = None if weights is None else weights[index]
+            return Block(x, coding.encode(y[index], "complex128"), own)
 
         shape = real.n_rows, encoder.width + len(inputs.imaginary.columns), coding.n_outputs
         return Rows(source, *shape, self._backend(), progress_for(self.verbose))

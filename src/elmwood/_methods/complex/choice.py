@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import Array
+from elmwood._arrays.backend import Array, is_sparse
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.complex import draw
 from elmwood._data.blocks.rows import Block
@@ -55,7 +54,7 @@ def choose(
 
     # Where the inputs are real, rows may come anywhere in their box.
     x, probes = sample.x.real, sample.x[:0]
-    if not sparse.issparse(x) and not sample.x.imag.any():
+    if not is_sparse(x) and not sample.x.imag.any():
         probes = probes_of(x, x.min(axis=0), x.max(axis=0), rng).astype(sample.x.dtype)
 
     @functools.cache

@@ -112,8 +112,8 @@ def learn_encoders(
         centre[places], scale[places] = numbers.centre, np.nan_to_num(numbers.scale, posinf=0)
     scale = np.ones(len(columns)) if scaling == "none" else np.hypot(*scales)
     scale[scale == 0] = np.inf
-    gaps = np.searchsorted(columns, first.columns[first.gaps])
-    joint = Numbers(columns, centres[0], scale, gaps, first.stays_sparse)
+    indicated = np.searchsorted(columns, first.indicated)
+    joint = Numbers(columns, centres[0], scale, indicated, first.stays_sparse)
     return replace(encoder, numbers=joint), replace(joint.without_indicators(), centre=centres[1])
 
 

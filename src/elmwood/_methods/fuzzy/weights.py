@@ -25,9 +25,8 @@ def reweighted(rows: Rows, weights: Array) -> Rows:
 
     def source(index: Index, dtype: str) -> Block:
         block = rows.source(index, dtype)
-        if repeats is not None:
-            return Block(block.x, block.t)
-        return replace(block, w=np.maximum(block.weights() / largest, 1e-20))
+        scaled = np.maximum(block.weights() / largest, 1e-20) if repeats is None else None
+        return replace(block, w=scaled)
 
     if repeats is None:
         return replace(rows, source=source)

@@ -2,10 +2,9 @@
 
 import numpy as np
 import scipy.linalg
-from scipy import sparse
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from elmwood._arrays.backend import Array, dense
+from elmwood._arrays.backend import Array, dense, is_sparse
 from elmwood._data.blocks.rows import Block
 
 
@@ -26,7 +25,7 @@ class _Centred:
         weights = np.ones(len(block)) if block.w is None else block.w
         self.shares, self.roots = weights / weights.sum(), np.sqrt(weights)[:, None]
         self.mean = self.shares @ block.x
-        self.x = block.x if sparse.issparse(block.x) else block.x - self.mean
+        self.x = block.x if is_sparse(block.x) else block.x - self.mean
         self._across = self.x.T
 
     def centre(self, columns: Array) -> Array:

@@ -54,7 +54,7 @@ def plain_codes(encoder: Encoder, nodes: Projection, x: Any) -> Array | None:
     numbers, dtype = encoder.numbers, nodes.weights.dtype
     if not (is_plain(x) and x.size >= _FOLDED_FROM and x.shape[1] == encoder.n_columns):
         return None
-    if encoder.categories or len(numbers.gaps):
+    if encoder.categories or len(numbers.missing_indicators):
         return None
     # Far from zero, the rounding of the products would show unless the rows are centred first.
     if (abs(numbers.centre) > 100 * numbers.scale).any():

@@ -6,9 +6,8 @@ The inputs may be too many for their own moments, so only their products with th
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, double, namespace
+from elmwood._arrays.backend import HOST, Array, double, is_sparse, namespace
 from elmwood._arrays.linalg import cholesky, solve_cholesky, squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
@@ -89,7 +88,7 @@ def products_of(rows: Rows, layer: Layer, mean: Array) -> CrossProducts:
 
     gram, cross, level, total, weight = rows.sum(on_block, width=layer.size, stage="Rebuilding")
     gram -= level[:, None] * level / weight
-    if sparse.issparse(some):
+    if is_sparse(some):
         cross -= level[:, None] * mean
         total -= weight * float(mean @ mean)
     rounding = float(np.finfo(rows.backend.dtype).eps)

@@ -39,13 +39,13 @@ class Restorer:
         values[:, numbers.columns] = features[:, :count] * scale + numbers.centre
         if not (encoder.categories or encoder.dates or self.texts):
             return values
-        cells, start = values.astype(object), count + len(numbers.gaps)
+        cells, start = values.astype(object), count + len(numbers.missing_indicators)
         for column in encoder.dates:
             cells[:, column] = _dates(values[:, column], self.zones.get(column))
         for column, text in self.texts.items():
             cells[:, column] = text
         for category in encoder.categories:
-            likeliest = features[:, start : start + category.n_marked].argmax(axis=1)
+            likeliest = features[:, start : start + category.n_indicators].argmax(axis=1)
             cells[:, category.column] = np.array(category.levels, object)[likeliest]
             start += category.width
         return cells

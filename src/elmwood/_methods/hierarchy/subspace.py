@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from elmwood._arrays.backend import HOST, Array, dense, double, like, namespace, to_host
+from elmwood._arrays.backend import HOST, Array, dense, double, is_sparse, like, namespace, to_host
 from elmwood._arrays.linalg import cholesky, squared_norms
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.hierarchy.eigen import by_lanczos, by_pairs, leading
@@ -56,7 +55,7 @@ def mean_of(rows: Rows) -> Array:
 
 def centred(x: Array, mean: Array) -> Array:
     """Sparse rows stay as they are, so use this only against columns that sum to zero."""
-    return x if sparse.issparse(x) else x - like(mean, x)
+    return x if is_sparse(x) else x - like(mean, x)
 
 
 def has_small_scatter(n_rows: int, n_inputs: int, count: int) -> bool:
@@ -81,7 +80,7 @@ def principal_subspace(
         scatter, mean = known or scatter_of(rows)
         if rows.n_inputs <= widest:
             variances, axes = leading(to_host(scatter), count)
-            return Subspace(_signed(axes), variances, to_host(mean), 1, True)
+            return Subspace(_signed(axes), variances, to_host(mean), n_rounds=1, converged=True)
         spread = scatter.__matmul__
     else:
         if rows.parts is None and _cells(rows) <= _MOST_HELD_CELLS:
@@ -92,7 +91,9 @@ def principal_subspace(
                 found = by_lanczos(block, count, tol, rng)
             if found:
                 axes, variances, mean = found
-                return Subspace(_signed(_orthonormal(axes)), variances, mean, 1, True)
+                return Subspace(
+                    _signed(_orthonormal(axes)), variances, mean, n_rounds=1, converged=True
+                )
             rows = Rows.of(block, rows.backend, rows.progress)
         mean = mean_of(rows)
         spread = functools.partial(_spread, rows, mean)
@@ -158,7 +159,7 @@ def scatter_of(rows: Rows) -> tuple[Array, Array]:
 def _spread(rows: Rows, mean: Array, axes: Array) -> Array:
     """The rows' scatter matrix times `axes`."""
     axes, middle = rows.backend.put((axes, mean @ axes))
-    if rows.parts is None and rows.backend.is_numpy and sparse.issparse(rows.read(slice(0, 1)).x):
+    if rows.parts is None and rows.backend.is_numpy and is_sparse(rows.read(slice(0, 1)).x):
         # A block's product is as large as the axes, so sparse rows go in few blocks.
         size = 2**24 // axes.shape[1]
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from elmwood._arrays.backend import Array, Backend, empty_columns, to_host
+from elmwood._arrays.backend import Array, Backend, empty_columns, is_sparse, to_host
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.threads import Team
 from elmwood._basis.base import Group
@@ -89,22 +89,24 @@ class Kernel:
         def each(value: float) -> Array:
             return np.full(centres.shape[1], float(value))
 
-        if sparse.issparse(centres):
+        if is_sparse(centres):
             centres = sparse.csr_array(centres)
         match self.name:
             case "rbf":
-                return Radial("gaussian", centres, each(self.gamma**0.5), True)
+                return Radial("gaussian", centres, each(self.gamma**0.5), on_rows=True)
             case "exponential":
-                return Radial("laplacian", centres, each(self.gamma), True)
+                return Radial("laplacian", centres, each(self.gamma), on_rows=True)
             case "laplacian":
-                return CityBlock("city-block", centres, each(self.gamma), True)
+                return CityBlock("city-block", centres, each(self.gamma), on_rows=True)
             case "linear":
-                return Projection("linear", centres, each(0), True)
+                return Projection("linear", centres, each(0), on_rows=True)
             case "sigmoid":
-                return Projection("tanh", centres * self.gamma, each(self.coef0), True)
+                return Projection("tanh", centres * self.gamma, each(self.coef0), on_rows=True)
             case "poly":
-                return Power("poly", centres * self.gamma, each(self.coef0), True, self.degree)
-        return KernelFunction(self.name, centres, each(0), True)
+                return Power(
+                    "poly", centres * self.gamma, each(self.coef0), on_rows=True, degree=self.degree
+                )
+        return KernelFunction(self.name, centres, each(0), on_rows=True)
 
 
 def lower_product(matrix: Array, right: Array, team: Team) -> Array:

@@ -137,7 +137,8 @@ def cut(rows: Block, size: int, most: int, is_local: bool, rng: np.random.Genera
         ordered = [part[_along_spread(rows.x[part], rng)] if is_local else part for part in parts]
         parts = [half for part in ordered for half in np.array_split(part, 2)]
     return [
-        rows[parts[i]] for i in np.linspace(0, len(parts), min(most, len(parts)), False, dtype=int)
+        rows[parts[i]]
+        for i in np.linspace(0, len(parts), min(most, len(parts)), endpoint=False, dtype=int)
     ]
 
 
