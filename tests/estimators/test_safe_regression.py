@@ -11,7 +11,8 @@ from elmwood._basis.draw import Source
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import usual_limits
-from elmwood._solvers.growth import outliers, policy
+from elmwood._solvers.growth import outliers
+from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.ridge.cautious import cautious_ridge
 
 
@@ -88,7 +89,7 @@ def test_the_cautious_ridge_has_the_exact_left_out_scores(rng):
 
 @pytest.mark.parametrize(("n_rows", "n_flagged"), [(1000, 3), (1000, 1), (1000, 60), (9000, 2)])
 def test_flagged_extremes_are_learnt_and_so_is_the_rest(n_rows, n_flagged, rng, monkeypatch):
-    monkeypatch.setattr(policy, "_MOST_ROWS", 2600)
+    monkeypatch.setitem(vars(TUNING), "max_rows", 2600)
     x = np.c_[rng.random((n_rows, 2)), np.arange(n_rows) < n_flagged]
     y = np.where(x[:, 2], 1000, x[:, 0] + rng.normal(0, 0.03, n_rows))
     new = np.c_[rng.random((200, 2)), np.arange(200) < 20]
@@ -113,7 +114,7 @@ def test_extremes_that_take_two_columns_to_explain_are_learnt(rng):
 
 @pytest.mark.parametrize("most_rows", [2600, 65536])
 def test_claims_keep_their_total_and_their_order(most_rows, rng, monkeypatch):
-    monkeypatch.setattr(policy, "_MOST_ROWS", most_rows)
+    monkeypatch.setitem(vars(TUNING), "max_rows", most_rows)
     x, exposure = rng.normal(size=(10_000, 4)), rng.uniform(1, 3, 5000)
     means = np.exp(7 + x[:, 0] / 2)
     y = means[:5000] * rng.lognormal(size=5000)

@@ -1,5 +1,4 @@
-# mypy: disable-error-code="arg-type"
-"""Conformal intervals: a model of the noise's size, and the errors of unseen rows against it."""
+"""Conformal intervals: a model of the noise's size, and the errors of held-out rows against it."""
 
 import math
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ _FEWEST_ROWS = 40
 _COPIES_MATTER_BELOW = 1000
 _LEAST_SPREAD = 10
 _HALVINGS = 24
-# Added to each error before its logarithm, as a share of the mean, so that near misses are tame.
+# Added to each error before its logarithm, as a share of the mean, to damp near misses.
 _FLOOR = 0.5
 # That floor and the ridge both flatten the noise, and the best of these powers undoes it.
 _POWERS = np.array([0.5, 1.0, 1.4, 1.8])[:, None, None]
@@ -111,55 +110,55 @@ class Intervals:
         return np.ones(scores.shape) if self.noise is None else self.noise(x, scores)
 
 
-def learn_intervals(unseen: Block, x: Array) -> Intervals:
+def learn_intervals(held_out: Block, x: Array) -> Intervals:
     """From rows `x` and their held-out scores. A row's ratio is to a noise fitted without it."""
-    if len(unseen) < _COPIES_MATTER_BELOW and (copies := many_copies(Block(x, unseen.t))):
+    if len(held_out) < _COPIES_MATTER_BELOW and (copies := many_copies(Block(x, held_out.t))):
         firsts, sets = copies
-        weights = np.bincount(sets, unseen.weights())
-        unseen, x = Block(unseen.x[firsts], unseen.t[firsts], weights), x[firsts]
-    errors = np.abs(unseen.t - unseen.x)
+        weights = np.bincount(sets, held_out.weights())
+        held_out, x = Block(held_out.x[firsts], held_out.t[firsts], weights), x[firsts]
+    errors = np.abs(held_out.t - held_out.x)
     if not (is_known := np.isfinite(errors).all(axis=1)).all():
-        unseen, x, errors = unseen[is_known], x[is_known], errors[is_known]
+        held_out, x, errors = held_out[is_known], x[is_known], errors[is_known]
     if len(errors) < _FEWEST_ROWS:
-        return Intervals(None, errors, unseen.w, False)
+        return Intervals(None, errors, held_out.w, False)
     logs = np.log(errors + _FLOOR * errors.mean(axis=0) + 1e-300)
     logs -= logs.mean(axis=0)
-    features = _telling(x, logs.mean(axis=1))
-    signals = _signals(x, unseen.x, features)
+    features = _informative(x, logs.mean(axis=1))
+    signals = _signals(x, held_out.x, features)
     some = np.sort(signals[:, :: -(-len(errors) // 256)], axis=1)
     knots = some[:, (_RANKS * some.shape[1]).astype(int)].T
     # Leaving a row out moves even a constant score, by its own error over the number of rows.
-    telltale = unseen.x.std(axis=0) * len(errors) < _LEAST_SPREAD * errors.mean(axis=0)
+    telltale = held_out.x.std(axis=0) * len(errors) < _LEAST_SPREAD * errors.mean(axis=0)
     knots[:, np.flatnonzero(telltale[:_MOST_SCORES])] = 0
     ramps = _ramps(signals, knots)
     means = ramps.mean(axis=1)
     ramps -= means[:, None]
     squares, axes = np.linalg.eigh(ramps @ ramps.T)
     turned = axes.T @ ramps
-    pulls, inverses = turned @ logs, 1 / (squares + _RIDGES[:, None])
-    left = np.square(logs).sum(axis=0) - (inverses * (2 - inverses * squares)) @ pulls**2
+    products, inverses = turned @ logs, 1 / (squares + _RIDGES[:, None])
+    left = np.square(logs).sum(axis=0) - (inverses * (2 - inverses * squares)) @ products**2
     # Generalised cross-validation, with each degree of freedom counted for a little more.
     free = np.maximum(len(logs) - 1 - 1.4 * inverses @ squares, 1)
     inverses = inverses[(left / free[:, None] ** 2).argmin(axis=0)].T
-    fitted, leverages = turned.T @ (inverses * pulls), np.square(turned).T @ inverses
-    weights = axes @ (inverses * pulls)
+    fitted, leverages = turned.T @ (inverses * products), np.square(turned).T @ inverses
+    weights = axes @ (inverses * products)
     left_out = (fitted - leverages * logs) / (1 - leverages)
     misfits = (errors * np.exp(_POWERS * (left_out.mean(axis=0) - left_out))).sum(axis=1)
     powers = _POWERS.ravel()[misfits.argmin(axis=0)]
     ratios = errors / np.exp(powers * (left_out + means @ weights))
-    return Intervals(Noise(features, knots, powers * weights), ratios, unseen.w, False)
+    return Intervals(Noise(features, knots, powers * weights), ratios, held_out.w, False)
 
 
-def _telling(x: Array, logs: Array) -> Array:
+def _informative(x: Array, logs: Array) -> Array:
     """The features with which the errors' size rises or falls most."""
     if x.shape[1] <= _MOST_FEATURES:
         return np.arange(x.shape[1])
-    pulls = np.abs(logs @ x)
-    best = np.sort(np.argsort(-pulls)[:_MOST_FEATURES])
+    products = np.abs(logs @ x)
+    best = np.sort(np.argsort(-products)[:_MOST_FEATURES])
     if len(logs) >= _ROWS_A_FEATURE * x.shape[1]:
         return best
     by_chance = 2 * math.log(x.shape[1]) * (logs**2 @ dense(x[:, best]) ** 2)
-    return np.asarray(best[pulls[best] ** 2 > by_chance])
+    return np.asarray(best[products[best] ** 2 > by_chance])
 
 
 def _signals(x: Array, scores: Array, features: Array) -> Array:

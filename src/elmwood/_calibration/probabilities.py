@@ -1,4 +1,3 @@
-# mypy: disable-error-code="no-any-return"
 """Probabilities from class scores, by one rising function, so that the best class stays best."""
 
 from dataclasses import dataclass
@@ -72,11 +71,13 @@ def uncalibrated(n_labels: int | None) -> Calibration:
     return Calibration(_USUAL_MIX if n_labels is None else np.tile(_USUAL_MIX, (n_labels, 1)))
 
 
-def calibrate(unseen: Block, *, multilabel: bool, are_logits: bool, n_rows: int = 0) -> Calibration:
-    """`unseen.x` holds held-out scores of the training rows, or of a sample of `n_rows` of them."""
-    smoothing = smoothing_for(max(n_rows, len(unseen)))
+def calibrate(
+    held_out: Block, *, multilabel: bool, are_logits: bool, n_rows: int = 0
+) -> Calibration:
+    """`held_out.x` holds the scores of the training rows, or of a sample of `n_rows` of them."""
+    smoothing = smoothing_for(max(n_rows, len(held_out)))
     best = _best_slope if are_logits else _best_mix
-    scores, targets, weights = np.nan_to_num(unseen.x.T), unseen.t.T, unseen.weights()
+    scores, targets, weights = np.nan_to_num(held_out.x.T), held_out.t.T, held_out.weights()
     if not multilabel:
         return Calibration(best(scores, targets, weights), smoothing)
     pairs = zip(scores, targets, strict=True)
@@ -84,22 +85,24 @@ def calibrate(unseen: Block, *, multilabel: bool, are_logits: bool, n_rows: int 
     return Calibration(np.array(mixes), smoothing)
 
 
-def _bends(scores: Array) -> Array:
+def _asinh_terms(scores: Array) -> Array:
     shifted = (scores - LINK_PLACES) / LINK_WIDTHS
     # This is asinh, which NumPy computes several times more slowly.
-    return np.copysign(np.log(np.abs(shifted) + np.sqrt(shifted**2 + 1)), shifted)
+    terms: Array = np.copysign(np.log(np.abs(shifted) + np.sqrt(shifted**2 + 1)), shifted)
+    return terms
 
 
 def _mixed(mix: Array, scores: Array) -> Array:
     """g(scores). The mix for logits has only a slope."""
-    line = mix[0] * scores
-    return line if len(mix) == 1 else line + (mix[1:] * _bends(scores)).sum(axis=0)
+    line: Array = mix[0] * scores
+    return line if len(mix) == 1 else line + (mix[1:] * _asinh_terms(scores)).sum(axis=0)
 
 
 def _softmax(logits: Array) -> Array:
     """Over the first axis, which NumPy reduces fastest."""
-    odds = np.exp(np.maximum(logits - logits.max(axis=0), -700))
-    return odds / odds.sum(axis=0)
+    odds: Array = np.exp(np.maximum(logits - logits.max(axis=0), -700))
+    odds /= odds.sum(axis=0)
+    return odds
 
 
 def _best_slope(scores: Array, targets: Array, weights: Array) -> Array:
@@ -107,8 +110,8 @@ def _best_slope(scores: Array, targets: Array, weights: Array) -> Array:
     wanted = targets * (weights / weights.mean())
 
     def loss(log_slope: float) -> float:
-        chances = _softmax(np.exp(log_slope) * scores)
-        return float(_SLOPE_PRIOR * log_slope**2 - np.vdot(wanted, np.log(chances)))
+        probabilities = _softmax(np.exp(log_slope) * scores)
+        return float(_SLOPE_PRIOR * log_slope**2 - np.vdot(wanted, np.log(probabilities)))
 
     found = scipy.optimize.minimize_scalar(loss, bounds=(-3, 1), options={"xatol": 0.01})
     return np.exp([found.x])
@@ -117,21 +120,21 @@ def _best_slope(scores: Array, targets: Array, weights: Array) -> Array:
 def _best_mix(scores: Array, targets: Array, weights: Array) -> Array:
     """Newton's method on the log loss, each step a small non-negative least-squares problem."""
     n_classes, n_rows = scores.shape
-    bases, shares = np.concatenate([scores[None], _bends(scores)]), weights / weights.sum()
+    bases, shares = np.concatenate([scores[None], _asinh_terms(scores)]), weights / weights.sum()
     flat = bases.reshape(len(bases), -1)
-    # Half a row of doubt keeps the link finite when every row is right.
-    doubt = 0.5 / (n_rows + 1)
-    wanted = ((1 - doubt) * targets + doubt / n_classes) * shares
+    # Half a row of label smoothing keeps the link finite when every row is right.
+    smoothing = 0.5 / (n_rows + 1)
+    wanted = ((1 - smoothing) * targets + smoothing / n_classes) * shares
     wanted_bases = flat @ wanted.ravel()
 
     def evaluate(mix: Array) -> tuple[float, Array]:
-        chances = _softmax((mix @ flat).reshape(scores.shape))
-        return -float(np.vdot(wanted, np.log(chances))), chances
+        probabilities = _softmax((mix @ flat).reshape(scores.shape))
+        return -float(np.vdot(wanted, np.log(probabilities))), probabilities
 
-    mix = _USUAL_MIX
-    loss, chances = evaluate(mix)
+    mix: Array = _USUAL_MIX
+    loss, probabilities = evaluate(mix)
     for _ in range(_MOST_STEPS):
-        weighted = bases * (chances * shares)
+        weighted = bases * (probabilities * shares)
         means = weighted.sum(axis=1)
         gradient = means.sum(axis=1) - wanted_bases
         hessian = weighted.reshape(flat.shape) @ flat.T - (means / shares) @ means.T
@@ -143,7 +146,7 @@ def _best_mix(scores: Array, targets: Array, weights: Array) -> Array:
             break
         while (trial := evaluate(mix + step))[0] > loss and np.abs(step).max() > 1e-9:
             step /= 2
-        mix, (loss, chances) = mix + step, trial
+        mix, (loss, probabilities) = mix + step, trial
     mix = np.maximum(mix, 0)
     mix[0] = max(mix[0], _LEAST_SLOPE)
     return mix

@@ -300,7 +300,7 @@ class Estimator(BaseEstimator):
 
         `model` is a record, moved to the device once. `function` runs there, and makes
         about `width` numbers a row on its way. `finish` runs on the host. A row with an
-        unknown level or gap gets the mean of its stand-ins' results.
+        unknown level or missing value gets the mean of its stand-ins' results.
         """
         encoder = self._encoder()
         if (source := source_of(X)) is not None:

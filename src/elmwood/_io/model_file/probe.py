@@ -19,7 +19,7 @@ def typical_rows(encoder: Encoder, count: int, rng: np.random.Generator) -> Arra
         values = np.nan_to_num(numbers.centre + steps)
     if numbers.stays_sparse:
         values *= rng.random(values.shape) < 0.01
-    values[3::4, numbers.gaps] = np.nan
+    values[3::4, numbers.missing_indicators] = np.nan
     rows[:, numbers.columns] = values
     for category in encoder.categories:
         levels = np.array(category.levels or [None], dtype=object)

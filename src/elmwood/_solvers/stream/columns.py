@@ -58,7 +58,7 @@ def table_to_learn(learner: Learner, X: Any, given: Table, y: Any, *, is_from_fi
     if not (doubtful := table.not_plain()) or not learner.can_extend:
         return table
     rows = slice(0, table.n_rows)
-    used = {*encoder.numbers.columns.tolist(), *(each.column for each in encoder.categories)}
+    used = set(encoder.used)
     for column in doubtful:
         if column in stream.integer_columns:
             if "text" in map(quantity_of, table.distinct(rows, column)[0]):
@@ -126,9 +126,9 @@ def _turn_into_levels(learner: Learner, column: int) -> None:
     if high - low >= 2 * FEWEST_MEASUREMENTS:
         return
     values = np.arange(np.ceil(low - 1e-3), high + 1e-3)
-    levels = (*map(level_of, values), *[None] * (place in numbers.gaps))
+    levels = (*map(level_of, values), *[None] * (place in numbers.missing_indicators))
     category = Category(column, levels, len(levels), np.zeros((0, 0)), (1,) * len(levels))
-    gaps = numbers.gaps[numbers.gaps != place]
+    gaps = numbers.missing_indicators[numbers.missing_indicators != place]
     columns, centre, scale = (
         np.delete(each, place) for each in (numbers.columns, numbers.centre, numbers.scale)
     )

@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """Keeping an ELM's readout and probabilities up to date with the sums of its rows."""
 
 from collections.abc import Callable

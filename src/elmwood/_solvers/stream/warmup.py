@@ -1,4 +1,3 @@
-# mypy: disable-error-code="arg-type"
 """A stream's first rows, from which its scaling and nodes are drawn again as more come."""
 
 import hashlib
@@ -12,10 +11,9 @@ from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._basis.layer import Layer
 from elmwood._basis.soundness import check_part
 from elmwood._data.blocks.updates import Sums, faded, mapped
-from elmwood._data.encoding.categories import learn_category
+from elmwood._data.encoding.categories import FEW_LEVELS, learn_category
 from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.encoder import Encoder
-from elmwood._data.encoding.extension import FEW_LEVELS
 from elmwood._data.encoding.kept import KeptRows
 from elmwood._data.encoding.new_classes import in_coding
 from elmwood._data.encoding.soundness import check_encoder
