@@ -1,6 +1,7 @@
 """Encoded rows, read a block at a time and reduced on all cores."""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -174,16 +175,36 @@ class Rows:
         whole = Block.stack(self.map(lambda block: block, work_per_row=self.n_inputs * 32))
         return Rows.of(whole, self.backend, self.progress)
 
-    def map[Sum](
-        self, function: Callable[[Block], Sum], *, work_per_row: int, width: int = 0
-    ) -> list[Sum]:
-        """`function` of each block, in order."""
+    def map[Result](
+        self, function: Callable[[Block], Result], *, work_per_row: int, width: int = 0
+    ) -> list[Result]:
+        """`function` of each block, in order. No checkpoint keeps these."""
+        return self.fold(
+            lambda block: [function(block)],
+            operator.add,
+            work_per_row=work_per_row,
+            width=width,
+            is_sum=False,
+        )
+
+    def fold[Sum](
+        self,
+        function: Callable[[Block], Sum],
+        merge: Callable[[Sum, Sum], Sum],
+        *,
+        work_per_row: int,
+        width: int = 0,
+        stage: str | None = None,
+        is_sum: bool = True,
+    ) -> Sum:
+        """`function` of each block, merged in order. It makes `width` numbers a row."""
         return self.reduce(
-            lambda blocks: [function(block) for block in blocks],
-            lambda first, second: first + second,
+            lambda blocks: functools.reduce(merge, map(function, blocks)),
+            merge,
             block_rows=self.block_rows(max(width, self.input_cells)),
             work_per_row=work_per_row,
-            is_sum=False,
+            stage=stage,
+            is_sum=is_sum,
         )
 
     def stacked(
@@ -210,13 +231,8 @@ class Rows:
         def add(first: list[Any], second: list[Any]) -> list[Any]:
             return [a + b for a, b in zip(first, second, strict=True)]
 
-        return self.reduce(
-            lambda blocks: functools.reduce(add, map(function, blocks)),
-            add,
-            block_rows=self.block_rows(max(width, self.input_cells)),
-            work_per_row=width * (self.n_inputs + 30),
-            stage=stage,
-        )
+        work = width * (self.n_inputs + 30)
+        return self.fold(function, add, work_per_row=work, width=width, stage=stage)
 
     def reduce[Sum](
         self,

@@ -1,8 +1,6 @@
 """The one sampler: a bounded sample to choose a model on, with enough rows of rare classes."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -64,13 +62,8 @@ def _topped_up(sample: Block, rows: Rows, wanted: int, rng: np.random.Generator)
         lowest = np.flatnonzero(_ranks_in_class(block.t.argmax(axis=1), key) < wanted)
         return _RareRows(block[lowest], key[lowest], np.sum(totals, axis=0))
 
-    def task(blocks: Iterator[Block]) -> _RareRows:
-        return reduce(merge, map(rare_rows, blocks))
-
     width = rows.n_inputs + rows.n_outputs
-    drawn = rows.reduce(
-        task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
-    )
+    drawn = rows.fold(rare_rows, merge, work_per_row=100 * width, width=width, is_sum=False)
     rare, _, totals = merge(drawn)
     ratios = rare.t.sum(axis=0) / np.maximum(totals, 1) * rows.n_rows / len(sample)
     common = sample[np.flatnonzero(sample.t @ is_rare == 0)]

@@ -67,8 +67,8 @@ class Box:
 
 def span_of(rows: Rows) -> Box:
     """The least box that holds the rows."""
-    boxes = replace(rows, backend=HOST).map(_span_of_block, work_per_row=30 * rows.n_inputs)
-    return functools.reduce(Box.hull, boxes)
+    on_host = replace(rows, backend=HOST)
+    return on_host.fold(_span_of_block, Box.hull, work_per_row=30 * rows.n_inputs)
 
 
 class SpanWatch:
