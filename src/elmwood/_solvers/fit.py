@@ -16,7 +16,8 @@ from elmwood._solvers.growth.pipeline import Grown, Plan, grow
 from elmwood._solvers.growth.smooth import Smooth, smooth_fit
 from elmwood._solvers.interface import FitSettings, MachineFit
 from elmwood._solvers.losses import SquaredLoss
-from elmwood._solvers.norms.outliers import Guide, grown_past_outliers
+from elmwood._solvers.norms.outliers import grown_past_outliers
+from elmwood._solvers.norms.pilot import ReweightedRows
 from elmwood._solvers.readout import fit_readout
 from elmwood._solvers.ridge.ridge import require_room, sums_for_later
 
@@ -86,11 +87,11 @@ def _fit_by_growth(
     """None if the rows are too few or too alike for any node to be judged."""
     readout = settings.readout
     if plan.task == "values" and readout.is_robust:
-        guide, grown = grown_past_outliers(
+        reweighted, grown = grown_past_outliers(
             rows, readout.fit_intercept, lambda r: grow(r, plan, rng)
         )
     else:
-        guide, grown = Guide(rows), grow(rows, plan, rng)
+        reweighted, grown = ReweightedRows(rows), grow(rows, plan, rng)
     if grown is None:
         return None
     machine, budget = Backend(dtype="float32").put(grown.machine), max(1024, len(grown.sample) // 8)
@@ -100,7 +101,7 @@ def _fit_by_growth(
         )
     if plan.task == "values" and not plan.max_nodes:
         # Growth counts rows at a mean weight of 1.
-        mean_weight = float(HOST.put(guide.rows.sample(256, rng).weights()).mean())
+        mean_weight = float(HOST.put(reweighted.rows.sample(256, rng).weights()).mean())
         alpha = readout.alpha and readout.alpha / mean_weight if readout.is_ridge else None
         with serial_blas():
             smooth = smooth_fit(plan, grown, importances[settings.encoder.owners()], alpha, rng)
@@ -112,7 +113,7 @@ def _fit_by_growth(
     else:
         fit = _solved(rows, machine.layer, settings, rng, grown.alpha)
         # Leaving a row out of the readout would not undo its part in choosing the nodes.
-        held_out = guide.restored(grown.held_out)
+        held_out = reweighted.restored(grown.held_out)
         fit = replace(fit, held_out=lambda _: held_out)
     return replace(fit, importances=importances, report=grown.report)
 

@@ -68,19 +68,18 @@ def grow_steps(
                 constraints=partial(StepSigns, own, fit_intercept=readout.fit_intercept),
             )
             rounds.append(best_round(folds.grow(settings.effort, progress, alpha)))
-    unsolved = []
+    unsolved, alphas = [], sample.mean_weight * np.array([each.alpha for each in rounds])
     for models in zip(*(each.models for each in rounds), strict=True):
         steps = [plain_steps([group for group, _ in model.nodes]) for model in models]
         places = [(model, model.order[1:]) for model in models]
         beta = np.concatenate([model.beta[order, 0] for model, order in places])
         signs = np.concatenate([model.signs[order] for model, order in places])
-        ridges = np.concatenate([model.ridges[order] for model, order in places])
         nodes = _signed(steps, signs, np.sign(beta), system)
         weights = np.vstack([np.zeros(n_outputs), beta[:, None] * np.eye(n_outputs)[nodes.owners]])
         weights[0] = [model.intercept[0] for model in models]
-        unsolved.append(SignedModel(nodes, ridges * sample.mean_weight, weights))
+        unsolved.append(SignedModel(nodes, alphas[nodes.owners], weights))
     held_out = sample.held_out(folds.held_out, np.vstack([each.scores for each in rounds]).T)
-    return unsolved, held_out, sample.mean_weight * float(np.mean([each.alpha for each in rounds]))
+    return unsolved, held_out, float(alphas.mean())
 
 
 def draw_steps(

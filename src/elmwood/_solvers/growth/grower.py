@@ -36,7 +36,6 @@ class Snapshot:
     nodes: tuple[Placed, ...]
     beta: Array
     means: Array
-    ridges: Array
     signs: Array
 
     @property
@@ -78,9 +77,7 @@ class Grower:
         self._scratch = np.empty((0, 0), np.float32)
 
     def snapshot(self) -> Snapshot:
-        readout = self.readout
-        ridges = readout.alpha * readout.shares
-        return Snapshot(tuple(self.nodes), readout.beta, self.means, ridges, self.signs)
+        return Snapshot(tuple(self.nodes), self.readout.beta, self.means, self.signs)
 
     def grow(self, count: int, noise: float, *, is_ridge_fixed: bool) -> None:
         """Add up to `count` nodes. `noise` is the loss's dispersion on held-out rows.

@@ -103,7 +103,9 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
         return reduce(merge, map(of_block, blocks))
 
     width = rows.n_inputs + rows.n_outputs
-    drawn = rows.reduce(task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width)
+    drawn = rows.reduce(
+        task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
+    )
     block, priorities, weight = merge(drawn)
     block, threshold = block[:_MOST_DRAWN], priorities[_MOST_DRAWN:].sum()
     return replace(block, w=block.w * np.maximum(threshold / sizes(block), 1) / weight)

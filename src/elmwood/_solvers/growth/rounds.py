@@ -99,14 +99,16 @@ class Folds:
     def grow(self, effort: float, progress: Progress, alpha: float | None = None) -> list[Round]:
         """The rounds in order, from that with no nodes. A given `alpha` is every node's ridge."""
         rounds, size, ridge_factor = [self._round()], 0, 1.0
-        while size < self.max_nodes and not _has_levelled(rounds, len(self.weights), effort):
+        while size < self.max_nodes and not self._has_levelled(rounds, effort):
             noise = rounds[-1].noise
             ridge = ridge_factor * self._prior_ridge(noise) if alpha is None else alpha
             count = min(max(TUNING.min_round, int(TUNING.round_share * size)), 150 + size // 8)
             for grower in self.growers:
                 grower.readout.alpha = max(ridge, _MIN_ALPHA)
                 grower.grow(
-                    min(count, self.max_nodes - size), noise, is_ridge_fixed=alpha is not None
+                    min(count, self.max_nodes - size),
+                    noise,
+                    is_ridge_fixed=alpha is not None or grower.constraints is not None,
                 )
             rounds.append(self._round())
             size = max(model.size for model in rounds[-1].models)
@@ -115,6 +117,30 @@ class Folds:
             progress("Growing nodes", size, max(self.max_nodes, size + 1))
         progress("Growing nodes", size, size)
         return rounds
+
+    def _has_levelled(self, rounds: list[Round], effort: float) -> bool:
+        first, last, patience = rounds[0].error, rounds[-1], TUNING.patience
+        errors = [each.error for each in rounds if each.is_feasible]
+        if len(rounds) - len(errors) > TUNING.max_infeasible_rounds:
+            return True
+        if len(rounds) == 1 or not errors:
+            return False
+        if not (is_constrained := self.growers[0].constraints is not None):
+            # Rounds grow dearer with the nodes, so they must also gain more.
+            n_outputs, row_factor = len(last.scores), max(len(self.weights) / 3000, 1)
+            scale = len(last.models) ** 0.5 * n_outputs**0.35 * row_factor**0.25
+            effort /= max(1, last.size / (TUNING.cheap_nodes * scale)) ** 2
+        negligible = TUNING.negligible_gain * first
+        if errors[-1] < negligible / effort:
+            return True
+        # A pattern such as a parity shows nothing until a draw happens upon it.
+        if len(errors) <= (patience if min(errors) < TUNING.stuck_loss * first else 2 * patience):
+            return False
+        before, since = min(errors[:-patience]), min(errors[-patience:])
+        wanted = min(TUNING.absolute_gain * first, TUNING.relative_gain * before)
+        if is_constrained:
+            wanted = TUNING.constrained_gain * before
+        return not before - since > patience * max(wanted, negligible) / effort
 
     def _round(self) -> Round:
         pairs = [(g.readout, test) for g, test in zip(self.growers, self.tests, strict=True)]
@@ -151,24 +177,3 @@ class Folds:
         evidence = TUNING.ridge_evidence * error * self.weights[self.held_out].sum()
         step = min(fall / (curvature + 1e-30), (max(fall, 0) / (evidence + 1e-30)) ** 2)
         return float(TUNING.ridge_step ** np.clip(step, -1, 1))
-
-
-def _has_levelled(rounds: list[Round], n_rows: int, effort: float) -> bool:
-    """Rounds grow dearer with the nodes, so they must also gain more."""
-    first, last, patience = rounds[0].error, rounds[-1], TUNING.patience
-    errors = [each.error for each in rounds if each.is_feasible]
-    if len(rounds) - len(errors) > TUNING.max_infeasible_rounds:
-        return True
-    if len(rounds) == 1 or not errors:
-        return False
-    scale = len(last.models) ** 0.5 * len(last.scores) ** 0.35 * max(n_rows / 3000, 1) ** 0.25
-    effort /= max(1, last.size / (TUNING.cheap_nodes * scale)) ** 2
-    negligible = TUNING.negligible_gain * first
-    if errors[-1] < negligible / effort:
-        return True
-    # A pattern such as a parity shows nothing until a draw happens upon it.
-    if len(errors) <= (patience if min(errors) < TUNING.stuck_loss * first else 2 * patience):
-        return False
-    before, since = min(errors[:-patience]), min(errors[-patience:])
-    wanted = min(TUNING.absolute_gain * first, TUNING.relative_gain * before)
-    return not before - since > patience * max(wanted, negligible) / effort
