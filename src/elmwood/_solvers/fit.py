@@ -76,7 +76,7 @@ def _growth_plan(settings: FitSettings) -> Plan | None:
         nodes=tuple(shares) or ("tanh",) * settings.names_nodes,
         init=settings.init,
         weight_scale=settings.weight_scale,
-        blend=keeps_readout,
+        blend=is_ridge and readout.alpha is None,
         keep_sums=keeps_readout,
     )
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from elmwood._arrays.backend import Array
+from elmwood._arrays.backend import HOST, Array
 from elmwood._basis.base import Group
 from elmwood._basis.layer import Layer
 from elmwood._data.encoding.boxes import Box
@@ -108,7 +108,7 @@ class StepSigns:
 
     def lagrangian(self, nodes: Group, gradients: Array) -> tuple[Array, AllowedSigns]:
         """A node that enters a summed inequality takes the sign with the steeper descent."""
-        layer, equalities = Layer((plain_steps([nodes]),)), self.system.equalities
+        layer, equalities = Layer((nodes,)), self.system.equalities
         may_rise, may_fall = allowed_signs(layer, self.system.inequalities)
         is_free = may_rise & may_fall
         rising, falling = np.array([gradients[:, 0]] * 2, float)
@@ -123,7 +123,7 @@ class StepSigns:
             rising -= duals[tight] @ low[:-1]
             falling -= duals[tight] @ high[:-1]
         if equalities:
-            pinned = self.equality_duals @ layer(
+            pinned = self.equality_duals @ HOST.put(layer)(
                 np.array([equality.point for equality in equalities])
             )
             rising, falling = rising - pinned, falling - pinned

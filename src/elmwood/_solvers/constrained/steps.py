@@ -60,7 +60,7 @@ class StepFamily:
         def draw(screen: Screen, count: int) -> RankedSteps:
             return self.drawn(count, screen.feature_odds, screen.rng)
 
-        steps = Evolution(RankedSteps, draw, self.mutated, self.mutated)
+        steps = Evolution(RankedSteps, draw, self.mutated)
         return {"steps": steps, "lines": lambda _screen, _count: self.lines()}
 
     def lines(self) -> RankedSteps:

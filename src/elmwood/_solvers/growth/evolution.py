@@ -16,12 +16,16 @@ _TWO_GENERATIONS_FROM = 1000
 
 @dataclass(frozen=True)
 class Evolution[Nodes: Group]:
-    """Nodes of one `kind`: how to `draw` them, `mutate` them a little, and `move` them far."""
+    """Nodes of one `kind`: how to `draw` them, `mutate` them a little, and `move` them far.
+
+    With no `move`, offspring take this family's place and include new draws, which halves the
+    fixed costs of screening.
+    """
 
     kind: type[Nodes]
     draw: Callable[[Screen, int], Nodes]
     mutate: Callable[[Screen, Nodes], Nodes]
-    move: Callable[[Screen, Nodes], Nodes]
+    move: Callable[[Screen, Nodes], Nodes] | None = None
 
     def __call__(self, screen: Screen, count: int) -> Nodes:
         return self.evolved(screen, self.draw(screen, TUNING.draws * count), count)
@@ -58,5 +62,9 @@ class Offspring[Nodes: Group]:
             self.parents.take(draw_index(self.odds, each * count, screen.rng))
             for each in TUNING.offspring
         )
-        children = evolution.mutate(screen, first).join([evolution.move(screen, second)])
-        return evolution.evolved(screen, children, count)
+        far = (
+            evolution.move(screen, second)
+            if evolution.move
+            else evolution.draw(screen, second.size)
+        )
+        return evolution.evolved(screen, evolution.mutate(screen, first).join([far]), count)

@@ -74,6 +74,7 @@ class Grower:
         self.nodes: list[Placed] = []
         self.means, self.signs = np.zeros(1, np.float32), np.zeros(1, int)
         self.credit = np.zeros(inputs.plain.shape[1])
+        self._offspring: Offspring[Group] | None = None
         self._scratch = np.empty((0, 0), np.float32)
 
     def snapshot(self) -> Snapshot:
@@ -212,10 +213,12 @@ class Grower:
                 self._breed_from(nodes, gains[mine])
 
     def _breed_from(self, nodes: Group, gains: Array) -> None:
-        for family in list(self.families.values()):
+        if self._offspring is not None:
+            if isinstance(nodes, self._offspring.evolution.kind):
+                self._offspring.adopt(nodes, gains)
+            return
+        for name, family in list(self.families.items()):
             if isinstance(family, Evolution) and isinstance(nodes, family.kind):
-                if isinstance(offspring := self.families.get("offspring"), Offspring):
-                    offspring.adopt(nodes, gains)
-                else:
-                    self.families["offspring"] = Offspring(family, nodes, np.sqrt(gains))
-                    self.shares["offspring"] = 0.3
+                heir = "offspring" if family.move else name
+                self.families[heir] = self._offspring = Offspring(family, nodes, np.sqrt(gains))
+                self.shares.setdefault(heir, 0.3)

@@ -117,7 +117,7 @@ class Tuning:
     constrained_max_nodes: int = 600
     """The limit for each fold under constraints, times the root of `effort`."""
     constrained_gain: float = 0.01
-    """A round must gain this share of the present loss, much of which the constraints may force."""
+    """Under constraints, a round must gain this share of the present loss instead."""
     max_violation: float = 0.01
     """A round that breaks a constraint by more, in its units, is infeasible."""
     max_infeasible_rounds: int = 30
