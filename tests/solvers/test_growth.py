@@ -104,10 +104,10 @@ def test_a_named_alpha_keeps_a_classifiers_log_loss(n_classes, n_rows, monkeypat
     y = (abs(x) + rng.normal(0, 0.5, x.shape))[:, :n_classes].argmax(axis=1)
     model = ELMClassifier(alpha=4.0, effort=0.3, random_state=0).fit(x, y, weights)
     hidden = model.hidden_layer_.transform(x).astype(float)
-    oracle = LogisticRegression(alpha=4, solver="newton-cg").fit(hidden, y, weights)
+    oracle = LogisticRegression(alpha=4, solver="newton-cg", tol=1e-8).fit(hidden, y, weights)
     beta = np.diff(model.beta_) if n_classes == 2 else model.beta_
     assert (model.growth_.loss, model.alpha_) == ("log", 4)
-    np.testing.assert_allclose(beta, oracle.coef_.T, atol=0.02 * abs(oracle.coef_).max())
+    np.testing.assert_allclose(beta, oracle.coef_.T, atol=0.01 * abs(oracle.coef_).max())
 
 
 class PoissonLoss(Loss):

@@ -148,7 +148,7 @@ def _grow_on(
             blend = blended_ridge(block, splits, best.scores, loss, rng)
 
         sums, is_from_sums = None, False
-        if is_sampled and (grower := folds.growers[0]).nodes:
+        if is_sampled and plan.alpha is None and (grower := folds.growers[0]).nodes:
             refit = Refit(grower.readout, *joined(grower.nodes, transform), grower.means)
             # Sums that are wanted anyway spare a squared loss its passes.
             if plan.keep_sums and isinstance(loss, SquaredLoss) and not (in_folds or blend):
