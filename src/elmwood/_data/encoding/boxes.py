@@ -111,12 +111,9 @@ class Space:
     encoder: Encoder
     span: Box
 
-    def column(self, feature: Any) -> int:
-        return self.encoder.position(feature)
-
     def number(self, feature: Any) -> int:
         """The encoded feature of a column that has a derivative."""
-        column = self.column(feature)
+        column = self.encoder.position(feature)
         if (place := self._place(column)) is None:
             kind = "a category" if self._category(column) else "constant, or text that is ignored"
             raise ValueError(
@@ -130,7 +127,7 @@ class Space:
         low, high = self._whole()
         scaling, present = self.encoder.numbers, list(known)
         for feature, given in (region or {}).items():
-            column = self.column(feature)
+            column = self.encoder.position(feature)
             if category := self._category(column):
                 self._keep_levels(category, given, low, high)
             elif (place := self._place(column)) is not None:
@@ -147,7 +144,9 @@ class Space:
     def point(self, point: Any) -> Array:
         encoder = self.encoder
         if hasattr(point, "keys"):
-            cells = {self.column(feature): point[feature] for feature in list(point.keys())}
+            cells = {
+                self.encoder.position(feature): point[feature] for feature in list(point.keys())
+            }
             missing = [encoder.name(j) for j in np.unique(encoder.owners()) if j not in cells]
             if missing:
                 raise ValueError(f"the point needs a value for each of {missing}.")

@@ -34,7 +34,7 @@ def columns_of(model: Any, constraint: Any) -> list[int]:
     """The columns in which a constraint takes derivatives."""
     terms = [term for term in constraint.inequality()[0] if isinstance(term, Derivative)]
     named = [name for term in terms for name in (term.feature, term.second) if name is not None]
-    return [_space(model).column(name) for name in named]
+    return [model.encoder_.position(name) for name in named]
 
 
 def draw_constraints(model: Any, effect: Effect, ax: Any) -> None:
@@ -42,7 +42,7 @@ def draw_constraints(model: Any, effect: Effect, ax: Any) -> None:
     n_strips = 0
     for constraint in _on_output(model, effect):
         region = getattr(constraint, "region", None) or {}
-        is_partial = any(_space(model).column(name) != effect.column for name in region)
+        is_partial = any(model.encoder_.position(name) != effect.column for name in region)
         label = f"Proved: {_in_words(constraint)}" + ", in a region" * is_partial
         if effect.levels:
             if isinstance(constraint, Bounded) and not region:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 
 from elmwood._inspect.plots import canvas
@@ -77,7 +78,9 @@ def score_against_nodes(
     parameter = _parameter(model, *_SIZES)
     title, usual = _SIZES[parameter]
     tried = usual if values is None else values
-    return _score_curve(model, X, y, parameter, title, tried, cv, groups, scoring, ax)
+    return _score_curve(
+        model, X, y, parameter, title, tried, ax, cv=cv, groups=groups, scoring=scoring
+    )
 
 
 def score_against_alpha(
@@ -92,10 +95,8 @@ def score_against_alpha(
     ax: Any = None,
 ) -> Any:
     """As `score_against_nodes`, for the penalty. A fitted model's own `alpha_` is marked."""
-    tried = _ALPHAS if values is None else values
-    ax = _score_curve(
-        model, X, y, _parameter(model, "alpha"), "alpha", tried, cv, groups, scoring, ax
-    )
+    tried, name = _ALPHAS if values is None else values, _parameter(model, "alpha")
+    ax = _score_curve(model, X, y, name, name, tried, ax, cv=cv, groups=groups, scoring=scoring)
     if getattr(model, "alpha_", 0) > 0:
         line = ax.axvline(model.alpha_, color=canvas.GREY, linestyle=":")
         canvas.name_curve(line, f"Fitted: {model.alpha_:.3g}")
@@ -112,17 +113,9 @@ def _parameter(model: Any, *names: str) -> str:
 
 
 def _score_curve(
-    model: Any,
-    X: Any,
-    y: Any,
-    parameter: str,
-    title: str,
-    values: Sequence[float],
-    cv: Any,
-    groups: Any,
-    scoring: Any,
-    ax: Any,
+    model: Any, X: Any, y: Any, parameter: str, title: str, values: ArrayLike, ax: Any, **how: Any
 ) -> Any:
+    """`how` has the `cv`, `groups` and `scoring`."""
     from sklearn.model_selection import validation_curve
 
     tried = np.sort(np.ravel(values))
@@ -132,16 +125,10 @@ def _score_curve(
     # With one seed throughout, the curve shows the parameter and not the seed.
     if model.get_params().get("random_state", 0) is None:
         model.set_params(random_state=0)
+    if how["cv"] is None:
+        how["cv"] = _shuffled_folds(model, y, how["groups"])
     scores = validation_curve(
-        model,
-        X,
-        y,
-        param_name=parameter,
-        param_range=tried.tolist(),
-        groups=groups,
-        cv=_shuffled_folds(model, y, groups) if cv is None else cv,
-        scoring=scoring,
-        error_score="raise",
+        model, X, y, param_name=parameter, param_range=tried.tolist(), error_score="raise", **how
     )
     ax = canvas.axes(ax)
     for name, by_fold in zip(("Training rows", "Held-out rows"), scores, strict=True):
@@ -156,10 +143,8 @@ def _score_curve(
         ax.set_xscale("log")
     else:
         ax.set_xscale("symlog", linthresh=least)
-    usual = "Accuracy" if is_classifier(model) else "R²"
-    canvas.name_axes(
-        ax, title, scoring if isinstance(scoring, str) else "Score" if scoring else usual
-    )
+    scoring = how["scoring"] or ("Accuracy" if is_classifier(model) else "R²")
+    canvas.name_axes(ax, title, scoring if isinstance(scoring, str) else "Score")
     canvas.list_curves(ax)
     return ax
 
