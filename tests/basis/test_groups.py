@@ -14,7 +14,7 @@ from elmwood._basis.narrow import Local, direct
 from elmwood._basis.soundness import check_part
 from elmwood._basis.steps import HINGE, STEP, Steps
 from elmwood._basis.warp import Warp
-from elmwood._tracing.gradient import input_gradients
+from elmwood._tracing.gradient import jacobian_of
 
 RNG = np.random.default_rng(0)
 X, A, B = RNG.normal(size=(9000, 4)), RNG.normal(size=(4, 40)), RNG.uniform(0.5, 1, 40)
@@ -79,14 +79,14 @@ def test_values_and_gradients_follow_the_formula(name):
     for x in X[:9], X:
         np.testing.assert_allclose(basis(x), formula(x), atol=1e-11)
     slopes = np.stack([formula(X[:9] + h) - formula(X[:9] - h) for h in 1e-6 * np.eye(4)], -1)
-    np.testing.assert_allclose(input_gradients(basis, X[:9]), slopes / 2e-6, 1e-6, 1e-6)
+    np.testing.assert_allclose(jacobian_of(basis, 4)(X[:9]), slopes / 2e-6, 1e-6, 1e-6)
 
 
 @pytest.mark.parametrize("features", [(), (2,)])
 def test_the_bounds_of_steps_hold_inside_their_box(features):
     inside = RNG.uniform(-0.5, 1, (200, 4))
     low, high = STEPS.bounds(features, np.full((1, 4), -0.5), np.ones((1, 4)))
-    found = input_gradients(STEPS, inside)[..., 2] if features else steps(inside)
+    found = jacobian_of(STEPS, 4)(inside)[..., 2] if features else steps(inside)
     assert ((low - 1e-12 <= found) & (found <= high + 1e-12)).all()
     assert np.median(high - low) < 2 * np.median(np.ptp(found, axis=0)) + 1e-9
 

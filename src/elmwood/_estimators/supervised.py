@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -32,7 +33,9 @@ from elmwood._data.sources.training import parted_rows, source_of
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.gradients import column_gradients
 from elmwood._solvers.ridge.solution import Unseen
-from elmwood._tracing.gradient import input_gradients
+from elmwood._tracing.gradient import jacobian_of
+
+_JACOBIANS: WeakKeyDictionary[Any, tuple[Any, Callable[[Array], Array]]] = WeakKeyDictionary()
 
 
 class Supervised(Estimator):
@@ -57,9 +60,8 @@ class Supervised(Estimator):
         has NaN.
         """
         queries = self._queries(X)
-        machine, rows = HOST.put(self.machine_), self._on_host(queries.table)
-        gradients = partial(input_gradients, lambda x: self._outputs(x, machine(x)))
-        found = column_gradients(queries, rows, gradients, self._sensitivities, 8 * self._width())
+        rows, width = self._on_host(queries.table), 8 * self._width()
+        found = column_gradients(queries, rows, self._jacobian(), self._sensitivities, width)
         return found[:, 0] if self._has_flat_output() else found
 
     def _decoder(self) -> Callable[[Array], Array]:
@@ -86,6 +88,15 @@ class Supervised(Estimator):
         """`finish` of the machine's raw scores."""
         self._require_fitted()
         return self._apply(X, self.machine_, operator.call, self._width(), finish)
+
+    def _jacobian(self) -> Callable[[Array], Array]:
+        """Tracing takes longer than a row's gradients, so each machine is traced once."""
+        targets, jacobian = _JACOBIANS.get(self.machine_, (None, None))
+        if jacobian is None or targets is not self.targets_:
+            machine = HOST.put(self.machine_)
+            jacobian = jacobian_of(lambda x: self._outputs(x, machine(x)), self.encoder_.width)
+            _JACOBIANS[self.machine_] = self.targets_, jacobian
+        return jacobian
 
     def _outputs(self, x: Array, scores: Array) -> Array:
         """What `input_gradients` differentiates, as (rows, outputs)."""

@@ -18,22 +18,26 @@ type Pullback = Callable[[Array], Array]
 _BLOCK_CELLS = 2**21
 
 
-def input_gradients(function: Callable[[Array], Array], x: Array) -> Array:
-    """The derivatives of `function` at each row of a dense x, as (rows, outputs, features).
+def jacobian_of(function: Callable[[Array], Array], width: int) -> Callable[[Array], Array]:
+    """What gives the derivatives of `function` at dense rows, as (rows, outputs, features).
 
     `function` maps each row by itself to a row of outputs, and holds its arrays on the host.
     A clip counts as passing a value at its lower end and not at its upper; a cusp is level.
     """
     try:
-        given = variable(x[:1])
+        given = variable(np.zeros((1, width)))
         graph = graph_of([op_of(given)], [op_of(function(given))])
         active = _active_ops(graph)
     except NotTraceableError as error:
         raise ValueError(f"The model has no known derivative: {error}") from None
     step = max(_BLOCK_CELLS // max(sum(op.example.size for op in active), 1), 1)
-    blocks = (x[start : start + step] for start in range(0, len(x), step))
-    with np.errstate(all="ignore"):
-        return np.concatenate([_jacobians(graph, active, block) for block in blocks])
+
+    def jacobians(x: Array) -> Array:
+        blocks = (x[start : start + step] for start in range(0, len(x), step))
+        with np.errstate(all="ignore"):
+            return np.concatenate([_jacobians(graph, active, block) for block in blocks])
+
+    return jacobians
 
 
 def _active_ops(graph: OpGraph) -> set[Op]:
