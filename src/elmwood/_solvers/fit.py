@@ -102,7 +102,8 @@ def _fit_by_growth(
     if plan.task == "values" and not plan.max_nodes:
         # Growth counts rows at a mean weight of 1.
         mean_weight = float(HOST.put(reweighted.rows.sample(256, rng).weights()).mean())
-        alpha = readout.alpha and readout.alpha / mean_weight if readout.is_ridge else None
+        is_named = readout.is_ridge and readout.alpha is not None
+        alpha = (readout.alpha or 0) / mean_weight if is_named else None
         with serial_blas():
             smooth = smooth_fit(plan, grown, importances[settings.encoder.owners()], alpha, rng)
         if smooth is not None:

@@ -24,6 +24,9 @@ from elmwood._solvers.growth.tuning import TUNING
 
 type Family = Callable[[Screen, int], Group]
 
+EXTRA_SHARES = {"spikes": 1 / 3}
+"""Families that do not compete for the shortlist: their candidates for each node to be added."""
+
 _FLOAT32 = Backend(dtype="float32")
 
 

@@ -9,7 +9,7 @@ from elmwood._arrays.backend import Array
 from elmwood._basis.base import Group
 from elmwood._solvers.growth.evolution import Evolution, Offspring
 from elmwood._solvers.growth.factor import GramFactor, Selection
-from elmwood._solvers.growth.families import Family
+from elmwood._solvers.growth.families import EXTRA_SHARES, Family
 from elmwood._solvers.growth.readout import GrowingReadout
 from elmwood._solvers.growth.screening import (
     NodeInputs,
@@ -69,7 +69,8 @@ class Grower:
         constraints: SignConstraints | None = None,
     ) -> None:
         self.inputs, self.readout, self.rng, self.constraints = inputs, readout, rng, constraints
-        self.families, self.shares = dict(families), dict.fromkeys(families, 1.0)
+        self.families = dict(families)
+        self.shares = {name: 1.0 for name in families if name not in EXTRA_SHARES}
         self.factor = self._new_factor()
         self.nodes: list[Placed] = []
         self.means, self.signs = np.zeros(1, np.float32), np.zeros(1, int)
@@ -171,11 +172,11 @@ class Grower:
     def _shortlists(self, count: int) -> dict[str, Group]:
         screen = Screen(self.inputs, self.readout, self.credit, self.constraints, self.rng)
         self.credit, total = screen.credit, sum(self.shares.values())
+        shares = {name: TUNING.shortlist * share / total for name, share in self.shares.items()}
+        shares |= EXTRA_SHARES
         return {
-            name: family(screen, max(2, round(TUNING.shortlist * count * share / total)))
-            for (name, family), share in zip(
-                self.families.items(), self.shares.values(), strict=True
-            )
+            name: family(screen, max(2, round(count * shares[name])))
+            for name, family in self.families.items()
         }
 
     def _outputs(self, groups: list[Group]) -> Array:
@@ -205,8 +206,9 @@ class Grower:
             mine = np.flatnonzero((chosen >= start) & (chosen < start + group.size))
             nodes = group.take(chosen[mine] - start)
             start += group.size
-            won = len(mine) / max(len(chosen), 1)
-            self.shares[name] = (self.shares[name] / total + won) / 2 + TUNING.min_family_share
+            if name in self.shares:
+                won = len(mine) / max(len(chosen), 1)
+                self.shares[name] = (self.shares[name] / total + won) / 2 + TUNING.min_family_share
             if len(mine):
                 self.nodes.append(Placed(nodes, len(self.means) + mine))
                 self.credit += nodes.credit(gains[mine], len(self.credit))

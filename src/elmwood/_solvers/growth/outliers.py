@@ -52,7 +52,7 @@ def isolating(excess: Block) -> Machine | None:
     """
     is_outlier, x = excess.t.any(axis=1), excess.x
     others, found = x[~is_outlier & (excess.w > 0)], excess[np.flatnonzero(is_outlier)]
-    if is_sparse(x) or (most_as_far := _CHANCE * len(others)) < 1:
+    if is_sparse(x) or (max_as_far := _CHANCE * len(others)) < 1:
         return None
     low, second, second_last, high = np.sort(others, axis=0)[[0, 1, -2, -1]].astype(float)
     distances = np.hstack([low - found.x, found.x - high]) / (np.tile(high - low, 2) + 1e-30)
@@ -61,7 +61,7 @@ def isolating(excess: Block) -> Machine | None:
         np.r_[high - second, second_last - low] + 1e-30
     )
     widest = distances.max(axis=1)
-    is_rare = (widest > MARGIN) & ((usual >= widest[:, None]).sum(axis=1) + 1 < most_as_far)
+    is_rare = (widest > MARGIN) & ((usual >= widest[:, None]).sum(axis=1) + 1 < max_as_far)
     if not len(chosen := np.unique(distances.argmax(axis=1)[is_rare])):
         return None
     # The feature may still be a coincidence, so a ramp spares all but the rows that lie as far out.

@@ -48,7 +48,7 @@ class Tuning:
     ridge_step: float = 2.5
     """The most that they scale it by in a round."""
     ridge_evidence: float = 0.06
-    """A full step down must promise this share of the held-out loss."""
+    """A full step down must be estimated to gain this share of the held-out loss."""
     min_ridge_share: float = 0.01
     """However clear a node's gain, it keeps this share of the ridge."""
     chance_gain: tuple[float, float] = (8.0, 2.0)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -202,9 +202,10 @@ def _outputs(output: int | None, targets: Values) -> list[int]:
 
 
 def _inequalities(
-    source: int, constraint: Any, space: Space, targets: Values
+    source: int, constraint: Constraint, space: Space, targets: Values
 ) -> Iterator[Inequality]:
     given, low, high = constraint.inequality()
+    region = getattr(constraint, "region", None)
     scales = space.encoder.numbers.scale
     is_for_each = any(term.output is None for term in given)
     for default in range(targets.n_outputs if is_for_each else 1):
@@ -216,7 +217,7 @@ def _inequalities(
             weights[key] = weights.get(key, 0) + Fraction(float(weight))
         if not (weights := {key: weight for key, weight in weights.items() if weight}):
             raise ValueError("its terms cancel.")
-        box = space.box(constraint.region, tuple(f for _, features in weights for f in features))
+        box = space.box(region, tuple(f for _, features in weights for f in features))
         level = sum(w * Fraction(targets.centre[k]) for (k, of), w in weights.items() if not of)
         for sign, end in ((1, low), (-1, high)):
             if end is None or math.isinf(end):
@@ -229,7 +230,7 @@ def _inequalities(
                 raise ValueError("the units are too extreme for a proof. Rescale the data.")
             offset = rounded_down(sign * (level - Fraction(float(end))))
             bound = Fraction(float(end)) / next(iter(weights.values()))
-            yield Inequality(source, terms, offset, box, bound, bool(constraint.region))
+            yield Inequality(source, terms, offset, box, bound, bool(region))
 
 
 def _survives(inequality: Inequality, clip: Inequality) -> bool:
