@@ -20,7 +20,7 @@ def with_ranges(space: InputSpace, rows: Rows) -> InputSpace:
     def ends_of(block: Block) -> Array:
         x = dense(block.x[:, numbers.features])[block.weights() > _NO_WEIGHT]
         if not len(x):
-            return x
+            return np.tile([[np.inf], [-np.inf]], len(numbers))
         # An end that would give a row away is rounded on the scale that the rules read.
         exact = np.array([x.min(axis=0), x.max(axis=0)])
         hidden = ranges_of(numbers.placed(x))
@@ -28,8 +28,8 @@ def with_ranges(space: InputSpace, rows: Rows) -> InputSpace:
 
     ranges = np.tile([[-np.inf], [np.inf]], len(space))
     if len(numbers):
-        ends = np.vstack(replace(rows, backend=HOST).map(ends_of, work_per_row=32 * rows.n_inputs))
-        ranges[:, : len(numbers)] = ends.min(axis=0), ends.max(axis=0)
+        on_host = replace(rows, backend=HOST)
+        ranges[:, : len(numbers)] = on_host.fold(ends_of, _hull, work_per_row=32 * rows.n_inputs)
     return covering(replace(space, ranges=ranges), space.ranges)
 
 
@@ -37,4 +37,8 @@ def covering(space: InputSpace, ranges: Array | None) -> InputSpace:
     """`space` with its ranges widened to cover these, if there are any."""
     if ranges is None or space.ranges is None:
         return space
-    return replace(space, ranges=np.sort(np.vstack([ranges, space.ranges]), axis=0)[[0, -1]])
+    return replace(space, ranges=_hull(ranges, space.ranges))
+
+
+def _hull(one: Array, other: Array) -> Array:
+    return np.array([np.minimum(one[0], other[0]), np.maximum(one[1], other[1])])
