@@ -108,6 +108,14 @@ def test_chosen_nodes_on_many_inputs_are_monotone_by_their_signs():
     assert model.score(x, y) > 0.6
 
 
+@pytest.mark.parametrize("slope", [0, 1])
+def test_several_node_types_are_monotone_by_their_signs(slope):
+    x, y = wavy(8)
+    model = fitted([Monotonic(0)], x, slope * y, node=["tanh", "sigmoid"], n_nodes=40)
+    assert [group.node for group in model.layer_.groups] == ["tanh", "sigmoid"]
+    assert least_step(model, curves(model)) >= 0
+
+
 @pytest.mark.parametrize(("n_inputs", "node"), [(1, "tanh"), (2, "auto"), (6, "auto")])
 def test_slopes_curvature_bounds_and_values_hold_together(n_inputs, node):
     x, y = wavy(n_inputs)

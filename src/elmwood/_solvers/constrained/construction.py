@@ -113,10 +113,13 @@ def solve_models(
 ) -> Machine:
     """Each model fitted to all rows with no violation allowed, and the mean of those models."""
     solved = [_solved(model, rows, system, loss, fit_intercept) for model in unsolved]
-    first, *rest = (model.nodes.layer.groups[0] for model in unsolved)
     beta = np.vstack([weights[1:] for weights in solved]) / len(unsolved)
-    kept = np.flatnonzero(beta.any(axis=1))
-    layer = Layer((first.join(rest).take(kept),))
+    layer, *others = (model.nodes.layer for model in unsolved)
+    if others:
+        layer = Layer((layer.groups[0].join([other.groups[0] for other in others]),))
+    # A layer cannot be emptied, so a constant model keeps its idle nodes.
+    kept = np.flatnonzero(beta.any(axis=1) | (not beta.any()))
+    layer = layer.take(kept) if len(kept) else layer
     weights = np.vstack([np.mean([weights[0] for weights in solved], axis=0), beta[kept]])
     weights = with_exact_equalities(weights, layer, system.equalities, fit_intercept=fit_intercept)
     return Machine(layer, weights[1:], weights[0])

@@ -202,7 +202,7 @@ class _Search:
 
     def _by_signs(self, nodes: SignedNodes, system: ConstraintSystem) -> _Found:
         free, size, last = self._free(self.rows, nodes.layer), nodes.layer.size, -self.n_outputs
-        start = np.vstack([free.intercept, free.beta])[:, last:]
+        start = np.zeros((1 + size, self.n_outputs))
         machine = self._solve(
             [SignedModel(nodes, np.full(size, free.alpha), start)], system, self.loss
         )
