@@ -9,6 +9,7 @@ from scipy.special import huber
 from sklearn.base import clone
 
 import elmwood
+from benchmarks.constraints import contrary_problem
 from elmwood import ELMClassifier, ELMRegressor, HiddenLayer, NetworkRegressor
 from elmwood.constraints import (
     Bounded,
@@ -129,6 +130,11 @@ def test_slopes_curvature_bounds_and_values_hold_together(n_inputs, node):
     assert 10 <= values.min() <= values.max() <= 120
     assert abs(model.predict([point])[0] - 55) <= model.certificate_.rounding < 1e-6
     assert model.score(x, y) > 0.3
+
+
+def test_a_least_slope_is_met_where_steps_explain_the_rows_better():
+    x, y, constraints = contrary_problem(2, 10, 1500)
+    assert ELMRegressor(constraints=constraints, random_state=2).fit(x, y).certificate_
 
 
 def test_bounds_alone_keep_the_usual_model_and_hold_anywhere():

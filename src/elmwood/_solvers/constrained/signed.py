@@ -11,6 +11,7 @@ from elmwood._data.encoding.boxes import Box
 from elmwood._solvers.constrained.program import QuadraticProgram, equality_rows
 from elmwood._solvers.constrained.steps import plain_steps
 from elmwood._solvers.growth.factor import AllowedSigns
+from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.proofs.enclosure import allowed_signs, cells_of, enclose
 from elmwood._solvers.proofs.system import CLEARANCE, ConstraintSystem, Inequality
 
@@ -97,12 +98,14 @@ def solve_signed(
 class StepSigns:
     """One output's constraints, as the `SignConstraints` of a grower whose nodes are steps.
 
-    The duals of each solve say which new nodes would relieve the constraints that are tight.
+    The duals of each solve say which new nodes would relieve the constraints that are tight. But
+    where many cells fail alike, nodes for a few of them relieve nothing, so after a round that
+    has stalled, nodes are judged by their worst case over the whole region.
     """
 
     def __init__(self, system: ConstraintSystem, *, fit_intercept: bool) -> None:
         self.system, self.fit_intercept = system, fit_intercept
-        self.violation = np.inf
+        self.violation, self.has_stalled = np.inf, False
         self.duals: list[Array] = [np.zeros(0) for _ in summed(system)]
         self.equality_duals = np.zeros(len(system.equalities))
 
@@ -120,8 +123,9 @@ class StepSigns:
                 e[:, 1:, 0] for e in enclose(layer, inequality, Box(*map(np.vstack, ends)))
             )
             is_free &= (low[-1] == 0) & (high[-1] == 0)
-            rising -= duals[tight] @ low[:-1]
-            falling -= duals[tight] @ high[:-1]
+            priced = np.full(len(tight), -1) if self.has_stalled else np.arange(len(tight))
+            rising -= duals[tight] @ low[priced]
+            falling -= duals[tight] @ high[priced]
         if equalities:
             pinned = self.equality_duals @ HOST.put(layer)(
                 np.array([equality.point for equality in equalities])
@@ -138,6 +142,8 @@ class StepSigns:
         )
         if found is None:
             return None
-        self.violation = float(found.violations.max(initial=0))
+        before, self.violation = self.violation, float(found.violations.max(initial=0))
+        is_stuck = self.violation > max(0.9 * before, TUNING.max_violation)
+        self.has_stalled = is_stuck and not self.has_stalled
         self.duals, self.equality_duals = found.duals, found.equality_duals
         return found.weights
