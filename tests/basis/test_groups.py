@@ -13,7 +13,7 @@ from elmwood._basis.layer import Layer
 from elmwood._basis.narrow import Local, direct
 from elmwood._basis.soundness import check_part
 from elmwood._basis.steps import HINGE, STEP, Steps
-from elmwood._basis.warp import Warp
+from elmwood._basis.transforms import QuantileTransform
 from elmwood._tracing.gradient import jacobian_of
 
 RNG = np.random.default_rng(0)
@@ -25,7 +25,7 @@ KNOTS, SLOPES = np.sort(A.T[:6], axis=0), RNG.random((5, 4))
 EACH, ONES = np.arange(4), np.ones(4)
 LOCAL = Local("laplacian", A[:3], B, False, FEATURES, BELOW, ABOVE)
 STEPS = Steps("step", A[:3], B, False, FEATURES, RATES, SHAPES)
-QUANTILES = Layer((direct(EACH),), Warp(EACH, KNOTS, SLOPES))
+QUANTILES = Layer((direct(EACH),), QuantileTransform(EACH, KNOTS, SLOPES))
 CITY_BLOCK = CityBlock("city-block", A, B, True)
 
 

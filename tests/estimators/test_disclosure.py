@@ -15,16 +15,20 @@ from elmwood._solvers.growth.prototypes import prototypes
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-def warped_nodes(model, x):
+def transformed_nodes(model, x):
     inner = model.layer_.groups[-1]
-    return inner.warp(model.encoder_.encode(model._table(x), slice(None), "float64")), inner.groups
+    return inner.transform(
+        model.encoder_.encode(model._table(x), slice(None), "float64")
+    ), inner.groups
 
 
 @pytest.mark.parametrize("copies", [1, 6])
 def test_no_centre_is_a_row_and_no_hinge_the_step_between_two(copies):
     x = np.random.default_rng(0).normal(size=(300, 25)).repeat(copies, axis=0)
     y = (x * x).sum(axis=1) + 2 * x.sum(axis=1) > 25
-    found = [warped_nodes(ELMClassifier(random_state=s).fit(x, y), x[::copies]) for s in range(3)]
+    found = [
+        transformed_nodes(ELMClassifier(random_state=s).fit(x, y), x[::copies]) for s in range(3)
+    ]
     rows, groups = found[0][0], [group for _, groups in found for group in groups]
     centres = np.hstack([group.weights for group in groups if group.node == "gaussian"])
     assert cdist(centres.T, rows).min() > pdist(rows).min() / 3
@@ -39,7 +43,7 @@ def test_no_centre_is_a_row_and_no_hinge_the_step_between_two(copies):
 def test_local_nodes_on_all_of_a_few_columns_are_beside_the_rows():
     x, y = load_iris(return_X_y=True)
     x = x + np.random.default_rng(0).normal(0, 0.05, x.shape)
-    rows, groups = warped_nodes(ELMClassifier(random_state=0).fit(x, y), x)
+    rows, groups = transformed_nodes(ELMClassifier(random_state=0).fit(x, y), x)
     (nodes,) = (group for group in groups if isinstance(group, Local))
     gaps = (abs(rows[:, nodes.features] - nodes.weights) * nodes.is_used).max(axis=1)
     assert gaps[:, nodes.is_used.sum(axis=0) > 2].min() > 1e-3

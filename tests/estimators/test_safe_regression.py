@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 import elmwood
 from elmwood import ELMRegressor
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import usual_limits
@@ -78,7 +78,7 @@ def test_the_last_guard_holds_in_gradients_and_files_but_not_for_chosen_nodes(rn
 
 def test_the_cautious_ridge_has_the_exact_left_out_scores(rng):
     x, t, w = rng.normal(size=(30, 2)), rng.normal(size=(30, 2)), rng.uniform(1, 3, 30)
-    layer = Layer((Source(Block(x), rng, "random", 1.0, 12).group("tanh", 12),))
+    layer = Layer((NodeSampler(Block(x), rng, "random", 1.0, 12).group("tanh", 12),))
     fit = cautious_ridge(Block(x, t, w), layer, x, alpha=0.1)
     hidden = np.tanh(x @ layer.groups[0].weights + layer.groups[0].biases)
     for row in range(30):

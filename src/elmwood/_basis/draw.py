@@ -50,14 +50,14 @@ def draw_layer(
         type_of(kind).form == "projection" for kind in shares
     )
     sample = rows.sample(_SAMPLE if needs_few_rows else max(4 * _SAMPLE, n_nodes), rng)
-    source = Source(sample, rng, init, scale, n_nodes)
+    source = NodeSampler(sample, rng, init, scale, n_nodes)
     ends = np.rint(np.cumsum([0, *shares.values()]) * n_nodes / sum(shares.values())).astype(int)
     counts = zip(shares, np.diff(ends).tolist(), strict=True)
     return Layer(tuple(source.group(kind, count) for kind, count in counts if count))
 
 
 @dataclass(frozen=True)
-class Source:
+class NodeSampler:
     """Draws groups by the method `init`, for a layer that will have `n_nodes` in all."""
 
     sample: Block

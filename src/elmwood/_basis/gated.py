@@ -73,7 +73,7 @@ class Gate:
 class Gated(Layer):
     """A layer's outputs times a `gate` on the features."""
 
-    warp: Clip = field()
+    transform: Clip = field()
     gate: Gate
 
     def write(self, x: Array, out: Array) -> None:
@@ -89,7 +89,7 @@ def joined(layer: Layer, clip: Clip, more: Gated) -> Layer:
     """`layer` on the output of `clip`, then `more`. Earlier additions stay side by side."""
     if not any(isinstance(group, Gated) for group in layer.groups):
         return Layer((Layer((layer,), clip), more))
-    parts = [replace(part, warp=part.warp.after(clip)) for part in layer.groups]
+    parts = [replace(part, transform=part.transform.after(clip)) for part in layer.groups]
     for place, part in enumerate(parts[1:], 1):
         gate = replace(part.gate, columns=clip.columns[part.gate.columns])
         parts[place] = replace(part, gate=gate)

@@ -18,10 +18,10 @@ from elmwood._records import record
 @record("layer")
 @dataclass(frozen=True, eq=False)
 class Layer(Basis):
-    """If there is a `warp`, the groups see its output in place of the features."""
+    """If there is a `transform`, the groups see its output in place of the features."""
 
     groups: tuple[Any, ...]
-    warp: Any = None
+    transform: Any = None
 
     @cached_property
     def edges(self) -> list[int]:
@@ -32,18 +32,18 @@ class Layer(Basis):
         return self.edges[-1]
 
     def write(self, x: Array, out: Array) -> None:
-        if self.warp is not None:
-            x = self.warp(x)
+        if self.transform is not None:
+            x = self.transform(x)
         for group, start, stop in zip(self.groups, self.edges, self.edges[1:], strict=False):
             group.write(x, out[:, start:stop])
 
     def trace(self, x: Array) -> Array:
-        if self.warp is not None:
-            x = self.warp(x)
+        if self.transform is not None:
+            x = self.transform(x)
         return np.hstack([group(x) for group in self.groups])
 
     def check_shapes(self, width: int) -> None:
-        check_part(self.groups, width_after(self.warp, width))
+        check_part(self.groups, width_after(self.transform, width))
 
     @cached_property
     def leaves(self) -> list[Any]:
@@ -66,7 +66,7 @@ class Layer(Basis):
 
     def parameters(self, n_features: int) -> tuple[Array, Array]:
         """Each node's weights or centre as a column, and its bias or inverse width."""
-        seen = np.arange(n_features) if self.warp is None else self.warp.columns
+        seen = np.arange(n_features) if self.transform is None else self.transform.columns
         inner, biases = zip(*(group.parameters(len(seen)) for group in self.groups), strict=True)
         weights = np.zeros((n_features, self.size), biases[0].dtype)
         weights[seen] = np.hstack(inner)

@@ -92,7 +92,7 @@ class Local(Narrow):
 
 @record("direct")
 @dataclass(frozen=True, eq=False)
-class Link(Narrow):
+class Direct(Narrow):
     """Direct connections: a x + b for one feature x each, clipped to `low` and `high`."""
 
     low: Array
@@ -117,7 +117,7 @@ def direct(
     weights: Array | float = 1.0,
     biases: Array | float = 0.0,
     dtype: str = "float64",
-) -> Link:
+) -> Direct:
     """Direct connections from these features. By default they pass them on as they are."""
     a, b, low, high = (np.full(len(features), each, dtype) for each in (weights, biases, low, high))
-    return Link("linear", a, b, False, features, low, high)
+    return Direct("linear", a, b, False, features, low, high)

@@ -316,7 +316,7 @@ class Estimator(BaseEstimator):
         is_sparse = table.is_sparse and encoder.numbers.stays_sparse
         result = self._run(*given, finish, queries.encode, table.n_rows, is_sparse)
         self._warn_of(X, queries)
-        if not queries.strange:
+        if not queries.unfamiliar:
             return result
         for rows, mixture, x in queries.stand_ins(self.dtype_, result[:1].size):
             encoded = partial(_rows_of, x)

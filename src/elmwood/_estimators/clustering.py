@@ -14,7 +14,7 @@ from elmwood._data.encoding.encoder import learn_encoder
 from elmwood._data.encoding.queries import Pooled
 from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
-from elmwood._estimators.graph import BaseGraphELM
+from elmwood._estimators.base_graph import BaseGraphELM
 from elmwood._estimators.parameters import AUTO, Allowed, whole
 from elmwood._methods.graphs.anchors import GraphMachine
 from elmwood._methods.graphs.embedding import cluster_directions, nearest_direction, smoothest

@@ -264,7 +264,7 @@ class ELM(WithNodes, Supervised):
             f"loss_norm={self.loss_norm!r} holds all {rows.n_rows:,} rows, which",
             "Use loss_norm=2, or fewer rows.",
         )
-        return rows.held()
+        return rows.in_memory()
 
     def _stream_after(
         self, fit: MachineFit, rows: Rows, X: Any, sample_weight: Any, rng: np.random.Generator

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array
-from elmwood._data.encoding.boxes import Space
+from elmwood._data.encoding.boxes import ColumnSpace
 from elmwood._estimators.elm import CONSTRAINTS, ELM
 from elmwood._estimators.parameters import AUTO
 from elmwood._estimators.supervised import Regressor
@@ -147,7 +147,7 @@ class ELMRegressor(ELM, Regressor):
 
     def verify(self, constraints: Any) -> Certificate:
         """Try to prove constraints of the model as it is. What fails is false in the result."""
-        space, machine = Space(self._encoder(), self._span()), HOST.put(self.machine_)
+        space, machine = ColumnSpace(self._encoder(), self._span()), HOST.put(self.machine_)
         CONSTRAINTS.check("constraints", constraints)
         is_clipped = self.targets_.bounds is not None or bool(
             self.certificate_ and self.certificate_.is_clipped

@@ -39,7 +39,7 @@ def column_gradients(
             # A known number also moves the draws of the missing ones.
             places, rest = imputer.places, [(0, 0), (0, 0), (0, encoder.width - count)]
             moving = np.pad(each, rest)[..., places] * imputer.is_free(x[:, None, places])
-            gains = imputer.through_gaps(mixture.mean(moving), queries.is_known(some))
+            gains = imputer.through_imputation(mixture.mean(moving), queries.is_known(some))
             is_number = places < count
             slopes[np.ix_(some, range(slopes.shape[1]), places[is_number])] += gains[..., is_number]
     is_missing = queries.missing(slice(0, queries.table.n_rows))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elmwood._estimators.hierarchy import BaseHierarchicalELM
+from elmwood._estimators.base_hierarchical import BaseHierarchicalELM
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._estimators.supervised import Regressor
 

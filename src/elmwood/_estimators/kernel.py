@@ -135,7 +135,7 @@ class BaseKernelELM(Supervised):
         """Past the rows a kernel swings, and then fades to the intercept. So inputs are clipped."""
         machine, held_out = fit.machine, fit.held_out
         if rows.n_inputs and not self.encoder_.numbers.stays_sparse:
-            machine = replace(machine, layer=replace(machine.layer, warp=clip_to_ranges(rows)))
+            machine = replace(machine, layer=replace(machine.layer, transform=clip_to_ranges(rows)))
         if self._is_shrunk(rows) and len(held_out) == rows.n_rows:
             machine, held_out = shrunk_machine(machine, held_out)
         return replace(fit, machine=machine, held_out=held_out)

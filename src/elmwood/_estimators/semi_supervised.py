@@ -10,13 +10,13 @@ import numpy as np
 from elmwood._arrays.backend import Array, to_host
 from elmwood._arrays.threads import serial_blas
 from elmwood._data.blocks.rows import Block, Index, Rows
-from elmwood._data.encoding.cells import is_gap
+from elmwood._data.encoding.cells import is_missing
 from elmwood._data.encoding.encoder import learn_encoder
 from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.targets import target_array
 from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._data.sources.training import source_of
-from elmwood._estimators.graph import BaseGraphELM
+from elmwood._estimators.base_graph import BaseGraphELM
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
 from elmwood._estimators.scored import ScoredClassifier
 from elmwood._methods.graphs.anchors import GraphMachine
@@ -158,7 +158,7 @@ def _unlabelled(y: Array) -> tuple[Array, Array]:
     cells = y.reshape(len(y), -1)[:, 0]
     if cells.dtype.kind in "biuf":
         return cells == -1, cells != cells
-    texts = ["" if is_gap(cell) else str(cell).strip() for cell in cells.tolist()]
+    texts = ["" if is_missing(cell) else str(cell).strip() for cell in cells.tolist()]
     return np.array([text in ("-1", "-1.0") for text in texts]), np.array([not t for t in texts])
 
 

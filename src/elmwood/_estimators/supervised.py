@@ -32,7 +32,7 @@ from elmwood._data.sources.scores import score
 from elmwood._data.sources.training import parted_rows, source_of
 from elmwood._estimators.base import Estimator
 from elmwood._estimators.gradients import column_gradients
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 from elmwood._tracing.gradient import jacobian_of
 
 _JACOBIANS: WeakKeyDictionary[Any, tuple[Any, Callable[[Array], Array]]] = WeakKeyDictionary()
@@ -300,7 +300,7 @@ class Regressor(RegressorMixin, Supervised):
         """Learn intervals from `held_out(most)`, the scores of rows that had no part in them."""
         with serial_blas():
             found = held_out(int(np.clip(n_rows // 64, FEWEST_ERRORS, MOST_ERRORS)))
-            x = found.inputs() if isinstance(found, Unseen) else np.zeros((len(found), 0))
+            x = found.inputs() if isinstance(found, HeldOut) else np.zeros((len(found), 0))
             some = slice(None, None, -(-len(found) // MOST_ERRORS))
             found, x = found[some], x[some]
             scores = self.targets_.encode(self._predictions(x, found.x))

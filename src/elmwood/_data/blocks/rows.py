@@ -137,7 +137,7 @@ class Rows:
         """A fair sample on the host, in float64."""
         return HOST.put(self.source(self.sample_index(most, rng), "float64"))
 
-    def glimpse(self) -> Array:
+    def sample_inputs(self) -> Array:
         """The inputs of a few rows, the same whatever the model's seed."""
         return self.sample(64, np.random.default_rng(0)).x
 
@@ -169,9 +169,9 @@ class Rows:
             return self
         if self.parts is not None and self.parts.must_stream:
             return self
-        return self.held()
+        return self.in_memory()
 
-    def held(self) -> Rows:
+    def in_memory(self) -> Rows:
         whole = Block.stack(self.map(lambda block: block, work_per_row=self.n_inputs * 32))
         return Rows.of(whole, self.backend, self.progress)
 

@@ -54,7 +54,7 @@ def _topped_up(sample: Block, rows: Rows, wanted: int, rng: np.random.Generator)
 
     def rare_rows(block: Block) -> _RareRows:
         rare = block[np.flatnonzero(block.t @ is_rare)]
-        return _RareRows(rare, lots_of(rare.x, projection), rare.t.sum(axis=0, dtype=float))
+        return _RareRows(rare, random_keys(rare.x, projection), rare.t.sum(axis=0, dtype=float))
 
     def merge(*parts: _RareRows) -> _RareRows:
         blocks, keys, totals = zip(*parts, strict=True)
@@ -70,7 +70,7 @@ def _topped_up(sample: Block, rows: Rows, wanted: int, rng: np.random.Generator)
     return RowSample(Block.stack([common, rare]), ratios.clip(1))
 
 
-def lots_of(x: Array, projection: Array) -> Array:
+def random_keys(x: Array, projection: Array) -> Array:
     """A number from 0 up to 1 for each row. Its own values decide it, the same on any worker."""
     keys: Array = np.sin(x @ projection + np.arange(x.shape[0])) * 1e6 % 1
     return keys

@@ -105,7 +105,7 @@ def _span_of_block(block: Block) -> Box:
 
 
 @dataclass(frozen=True)
-class Space:
+class ColumnSpace:
     """Turns columns, regions and points in the user's terms into features, boxes and rows."""
 
     encoder: Encoder

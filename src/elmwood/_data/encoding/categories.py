@@ -66,10 +66,6 @@ class Category:
     exact: bool = False
 
     @property
-    def n_marked(self) -> int:
-        return self.n_indicators
-
-    @property
     def has_means(self) -> bool:
         return bool(self.means.size)
 

@@ -30,7 +30,7 @@ _NUMBER = (float, numbers.Real, Decimal, np.bool_)
 FEWEST_MEASUREMENTS = 20
 
 
-def is_gap(cell: Any) -> bool:
+def is_missing(cell: Any) -> bool:
     # pandas' NA refuses to be compared.
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
@@ -70,7 +70,7 @@ def _number(cell: Any) -> float | None:
                 return None
     if isinstance(cell, _NUMBER):
         return float(cell)
-    if is_gap(cell):
+    if is_missing(cell):
         return math.nan
     if isinstance(cell, datetime.timedelta):
         return cell.total_seconds()
@@ -96,7 +96,7 @@ def level_of(cell: Any) -> str | None:
     """A category's name, the same for 1, 1.0 and "1". None stands for a missing value."""
     if isinstance(cell, str):
         return str(cell)
-    if is_gap(cell):
+    if is_missing(cell):
         return None
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
@@ -129,7 +129,7 @@ def kind_of(cells: list[Any], column: str) -> Literal["number", "date", "categor
     read = [cell for cell, value in values.items() if value is not None and not math.isnan(value)]
     if not read:
         # With no number beside them, words such as "none" and "missing" are answers.
-        words = (_text(cell).strip(PADDING) for cell in counts if not is_gap(cell))
+        words = (_text(cell).strip(PADDING) for cell in counts if not is_missing(cell))
         return "category" if text or any(word not in MISSING for word in words) else "number"
     if not text:
         if any(map(_is_date, read)):

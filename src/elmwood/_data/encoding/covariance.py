@@ -128,7 +128,7 @@ class Imputer:
         """Whether each value lies off its limits, and so moves with the known features."""
         return np.asarray((self.limits[0] < drawn) & (drawn < self.limits[1]))
 
-    def through_gaps(self, slopes: Array, is_known: Array) -> Array:
+    def through_imputation(self, slopes: Array, is_known: Array) -> Array:
         """What the known features' `slopes` (rows, outputs, features) gain by moving the draws."""
         weighted = is_known * self.weights * self.loadings
         projections = (slopes * ~is_known.mT * self.spread) @ self.loadings

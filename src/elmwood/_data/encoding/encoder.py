@@ -33,11 +33,11 @@ _KIND_SAMPLE = 2048
 
 
 @dataclass(frozen=True)
-class Feature:
+class EncodedFeature:
     """One encoded column. A "number" is (value - centre) / scale, and an indicator 0 or 1."""
 
     column: int
-    kind: Literal["number", "gap", "level", "mean"]
+    kind: Literal["number", "missing", "level", "mean"]
     name: str
     level: str | None = None
     centre: float = 0.0
@@ -122,19 +122,19 @@ class Encoder:
     def imputer(self) -> Imputer | None:
         return self.covariance.imputer(self.keys(), self.numbers) if self.covariance else None
 
-    def features(self) -> list[Feature]:
+    def features(self) -> list[EncodedFeature]:
         numbers = self.numbers
         scaled = zip(numbers.columns.tolist(), numbers.centre, numbers.scale, strict=True)
-        features = [Feature(j, "number", self.name(j), None, c, s) for j, c, s in scaled]
+        features = [EncodedFeature(j, "number", self.name(j), None, c, s) for j, c, s in scaled]
         for j in numbers.indicated.tolist():
-            features.append(Feature(j, "gap", f"{self.name(j)} is missing"))
+            features.append(EncodedFeature(j, "missing", f"{self.name(j)} is missing"))
         for category in self.categories:
             j, name = category.column, self.name(category.column)
             for level in category.levels[: category.n_indicators]:
                 shown = "missing" if level is None else level
-                features.append(Feature(j, "level", f"{name} is {shown}", level))
+                features.append(EncodedFeature(j, "level", f"{name} is {shown}", level))
             for k in range(category.width - category.n_indicators):
-                features.append(Feature(j, "mean", f"{name}: target mean {k}"))
+                features.append(EncodedFeature(j, "mean", f"{name}: target mean {k}"))
         return features
 
     def table(self, data: Any, owner: str, given: Table | None = None) -> Table:

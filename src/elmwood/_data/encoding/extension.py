@@ -10,8 +10,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._data.encoding.boxes import NO_WIDTH, Box
-from elmwood._data.encoding.categories import FEW_LEVELS as FEW_LEVELS
-from elmwood._data.encoding.categories import Category
+from elmwood._data.encoding.categories import FEW_LEVELS, Category
 from elmwood._data.encoding.cells import level_of, numbers_from
 from elmwood._data.encoding.encoder import Encoder, learn_encoder
 from elmwood._data.encoding.kept import KeptRows

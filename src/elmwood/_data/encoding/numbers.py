@@ -65,10 +65,6 @@ class Numbers:
             return np.concatenate([values, indicators], axis=1, dtype=dtype)
         return values.astype(dtype, copy=False)
 
-    @property
-    def gaps(self) -> Array:
-        return self.missing_indicators
-
     @cached_property
     def indicated(self) -> Array:
         """The columns that have a missing indicator."""

@@ -88,7 +88,7 @@ class Queries:
         self._is_encoded = self._has_missing = False
 
     @property
-    def strange(self) -> list[Unknown]:
+    def unfamiliar(self) -> list[Unknown]:
         """The columns with unknown levels or with missing values that have no indicator."""
         if self.encoder.covariance is None or (self._is_encoded and not self._has_missing):
             return self.unknown
@@ -97,9 +97,9 @@ class Queries:
     @cached_property
     def rows(self) -> Array:
         """The numbers of those that need stand-ins."""
-        if not (strange := self.strange):
+        if not (unfamiliar := self.unfamiliar):
             return np.zeros(0, np.intp)
-        missing = [self._missing[1]] if strange[-1].is_number else []
+        missing = [self._missing[1]] if unfamiliar[-1].is_number else []
         return np.flatnonzero(np.any([*self.are_unknown(slice(None)), *missing], axis=0))
 
     @cached_property
@@ -121,7 +121,7 @@ class Queries:
 
     def is_known(self, rows: Array) -> Array:
         """False where one of the imputer's features is to be drawn: (rows, features, 1)."""
-        if not self.strange[-1].is_number or (imputer := self.encoder.imputer) is None:
+        if not self.unfamiliar[-1].is_number or (imputer := self.encoder.imputer) is None:
             return np.ones((len(rows), 0, 1), bool)
         is_known = np.ones((len(rows), len(imputer.places), 1), bool)
         columns = self.encoder.numbers.columns[imputer.places[imputer.fillable]]
@@ -133,7 +133,7 @@ class Queries:
         pairs = zip(self.encoder.categories, self.codes, strict=True)
         return [codes[rows] == len(category.levels) for category, codes in pairs]
 
-    def strange_in(self, rows: Array) -> list[set[str]]:
+    def unfamiliar_in(self, rows: Array) -> list[set[str]]:
         """For each of these rows, the columns in which it has an unknown level or number."""
         encoder = self.encoder
         numbers = encoder.numbers.unindicated
@@ -244,7 +244,7 @@ class Tally:
         return Tally, (False,)
 
     def add(self, queries: Queries) -> None:
-        part = queries.table.n_rows, queries.strange
+        part = queries.table.n_rows, queries.unfamiliar
         if self._is_open:
             self._parts.append(part)
         elif part[1]:

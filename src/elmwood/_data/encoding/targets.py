@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from elmwood._arrays.backend import Array
-from elmwood._data.encoding.cells import is_gap, numbers_from
+from elmwood._data.encoding.cells import is_missing, numbers_from
 from elmwood._data.encoding.table import FrameTable, as_array, as_frame
 from elmwood._records import record
 
@@ -265,9 +265,9 @@ def _distinct(y: Array) -> set[Any]:
 
 
 def _is_unusable(label: Any) -> bool:
-    return is_gap(label) or label in (np.inf, -np.inf)
+    return is_missing(label) or label in (np.inf, -np.inf)
 
 
 def _bad_target(value: Any, row: int) -> ValueError:
-    fault = "a missing value (NaN)" if is_gap(value) else "infinity"
+    fault = "a missing value (NaN)" if is_missing(value) else "infinity"
     return ValueError(f"y contains {fault} in row {row}. Drop that row, or give it a target.")

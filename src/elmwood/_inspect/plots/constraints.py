@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from elmwood._data.encoding.boxes import Space
+from elmwood._data.encoding.boxes import ColumnSpace
 from elmwood._data.encoding.targets import Classes
 from elmwood._inspect.plots import canvas
 from elmwood._inspect.plots.dependence import Effect
@@ -68,8 +68,8 @@ def draw_constraints(model: Any, effect: Effect, ax: Any) -> None:
         ax.margins(y=0.05 + 0.03 * n_strips)
 
 
-def _space(model: Any) -> Space:
-    return Space(model.encoder_, model.span_)
+def _space(model: Any) -> ColumnSpace:
+    return ColumnSpace(model.encoder_, model.span_)
 
 
 def _on_output(model: Any, effect: Effect) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from elmwood._arrays.backend import Array, dense, is_sparse
-from elmwood._data.encoding.cells import is_gap
+from elmwood._data.encoding.cells import is_missing
 from elmwood._data.encoding.encoder import Encoder, learn_encoder
 from elmwood._data.encoding.numbers import Numbers, learn_numbers
 from elmwood._data.encoding.table import ArrayTable, Table, as_array, as_frame
@@ -51,7 +51,7 @@ def _tidied(text: str) -> str:
 def _number(cell: Any) -> complex:
     if isinstance(cell, str):
         cell = re.sub(r"(?<=[\d.])i", "j", _tidied(cell)) or None
-    return complex(np.nan if is_gap(cell) else cell)
+    return complex(np.nan if is_missing(cell) else cell)
 
 
 def _split(values: Array) -> tuple[Array, Array]:

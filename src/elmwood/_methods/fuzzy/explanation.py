@@ -98,9 +98,9 @@ def averaged_explanations(
         best = np.lexsort((-backing, each.argmax(axis=1) != winners, mixture.owners))[
             mixture.starts
         ]
-        told = explanations(wording, rules, x[best], most_reasons + len(queries.strange))
+        told = explanations(wording, rules, x[best], most_reasons + len(queries.unfamiliar))
         for row, found, shares, names in zip(
-            rows, told, mean, queries.strange_in(rows), strict=True
+            rows, told, mean, queries.unfamiliar_in(rows), strict=True
         ):
             label = wording.labels.tolist()[shares.argmax()]
             reasons = tuple(r for r in found.reasons if r.column not in names)

@@ -12,7 +12,7 @@ from elmwood._arrays.elementwise import clip
 from elmwood._arrays.threads import shares
 from elmwood._basis.log_scales import NO_LOG_SCALES, LogScales
 from elmwood._data.blocks.rows import Block, Index, Rows
-from elmwood._data.encoding.encoder import Feature
+from elmwood._data.encoding.encoder import EncodedFeature
 from elmwood._records import record
 
 MOST_FEATURES = 2048
@@ -160,7 +160,7 @@ def sum_by_group(values: Array, groups: Array) -> Array:
 
 
 def learn_space(
-    sample: Block, features: list[Feature], logs: LogScales = NO_LOG_SCALES
+    sample: Block, features: list[EncodedFeature], logs: LogScales = NO_LOG_SCALES
 ) -> InputSpace:
     """Centre every feature. Of too many, keep those whose class means differ most."""
     if len(logs):

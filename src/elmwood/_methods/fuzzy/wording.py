@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._data.encoding.encoder import Encoder, Feature
+from elmwood._data.encoding.encoder import EncodedFeature, Encoder
 from elmwood._methods.fuzzy.rule_base import RuleBase
 from elmwood._methods.fuzzy.rules import (
     CategoryCondition,
@@ -36,7 +36,7 @@ class Wording:
     labels: Array
 
     @cached_property
-    def inputs(self) -> list[Feature]:
+    def inputs(self) -> list[EncodedFeature]:
         features = self.encoder.features()
         return [features[j] for j in self.space.features]
 
@@ -209,7 +209,7 @@ class Wording:
     ) -> tuple[list[Condition], Array]:
         """The features are a number, the indicator of its missing values, or both in that order."""
         j, column = own[0], self.inputs[own[0]].column
-        is_indicator = np.array([self.inputs[each].kind == "gap" for each in own])
+        is_indicator = np.array([self.inputs[each].kind == "missing" for each in own])
         present, missing = (
             when_unset @ is_indicator,
             when_unset @ ~is_indicator + when_set @ is_indicator,

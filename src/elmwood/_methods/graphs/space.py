@@ -70,7 +70,7 @@ def learn_space(
     rows: Rows, n_groups: int, rng: np.random.Generator, *, may_reweigh: bool
 ) -> MetricSpace:
     """Wide rows are seen along their leading axes, less the variance that noise would have."""
-    count, some = max(_LEAST_AXES, 2 * n_groups), rows.glimpse()
+    count, some = max(_LEAST_AXES, 2 * n_groups), rows.sample_inputs()
     if rows.n_inputs <= max(_WIDEST_PLAIN, count):
         return MetricSpace(None, None, np.median(dense(some), axis=0))
     most = max(_SAMPLE_CELLS * some.shape[0] // max(some.size, 1), _LEAST_SAMPLE)

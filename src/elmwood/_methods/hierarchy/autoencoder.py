@@ -10,7 +10,7 @@ from elmwood._arrays.linalg import squared_norms
 from elmwood._basis.base import Group
 from elmwood._basis.centres import FEWEST_ROWS, distinct, pooled_means
 from elmwood._basis.dense import Radial
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.narrow import direct
 from elmwood._basis.soundness import check_part
@@ -78,7 +78,7 @@ def _radial_nodes(codes: Array, most: int, rng: np.random.Generator) -> list[Gro
         return []
     seeds = points[:most]
     centres = pooled_means(points, nearest_centres(points, seeds))
-    drawn = Source(Block(codes), rng, "rows", 1.0, most).group("laplacian", len(centres))
+    drawn = NodeSampler(Block(codes), rng, "rows", 1.0, most).group("laplacian", len(centres))
     return [Radial("laplacian", centres.T, drawn.biases, on_rows=False)]
 
 

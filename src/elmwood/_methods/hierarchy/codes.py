@@ -7,7 +7,7 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array, double, is_sparse
 from elmwood._basis.base import Group
 from elmwood._basis.dense import Projection
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer
 from elmwood._basis.types import type_of
 from elmwood._data.blocks.rows import Block, Index, Rows
@@ -41,7 +41,7 @@ def centred_nodes(weights: Array, mean: Array, node: str = "linear") -> Layer:
 
 def without_outliers(rows: Rows) -> Rows:
     """The rows with outliers clipped, since one would leave all other rows the same code."""
-    if is_sparse(rows.glimpse()):
+    if is_sparse(rows.sample_inputs()):
         return rows
     sizes = abs(rows.sample(256, np.random.default_rng(0)).x).max(axis=1, initial=0)
     if not sizes.any():
@@ -73,7 +73,9 @@ def learn_codes(
         (hidden,) = centred_nodes(weights, found.mean, coding.node).groups
         mean, n_rounds = double(rows.backend.put(found.mean)), found.n_rounds
     else:
-        hidden = Source(Block(sample), rng, "orthogonal", coding.gain, 1).group(coding.node, count)
+        hidden = NodeSampler(Block(sample), rng, "orthogonal", coding.gain, 1).group(
+            coding.node, count
+        )
         mean, n_rounds = mean_of(rows), 0
     products = products_of(rows, Layer((hidden,)), mean)
     if coding.sparsity is None:

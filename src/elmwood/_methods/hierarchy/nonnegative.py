@@ -88,7 +88,7 @@ def learn_parts(
 
 def _scaled_rows(rows: Rows, count: int) -> Array:
     """All the rows, times the roots of their weights, which their codes absorb."""
-    first = rows.backend.put(rows.glimpse())
+    first = rows.backend.put(rows.sample_inputs())
     cells = 2 * first.nnz / first.shape[0] if is_sparse(first) else rows.n_inputs
     require_memory(
         16.0 * rows.n_rows * (cells + 3 * count) + 48.0 * count * rows.n_inputs,

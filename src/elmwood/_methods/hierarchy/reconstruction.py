@@ -75,7 +75,7 @@ def require_room(n_nodes: int, n_inputs: int, remedy: str) -> None:
 def products_of(rows: Rows, layer: Layer, mean: Array) -> CrossProducts:
     """`mean` is that of the inputs."""
     layer = rows.backend.put(layer)
-    some = rows.backend.put(rows.glimpse())
+    some = rows.backend.put(rows.sample_inputs())
     shift = layer(some).mean(0)
 
     def on_block(block: Block) -> list[Array | float]:

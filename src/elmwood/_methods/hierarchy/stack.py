@@ -17,7 +17,7 @@ from elmwood._methods.hierarchy.subnetworks import grow_subnetworks
 from elmwood._records import record
 from elmwood._solvers.growth.pipeline import Plan, grow
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
-from elmwood._solvers.ridge.solution import Ridge, Unseen
+from elmwood._solvers.ridge.solution import HeldOut, Ridge
 from elmwood._tracing.traced import is_traced
 
 _CODING_ROWS = 16384
@@ -94,7 +94,7 @@ class Stack:
         size, rng, node = self.sizes[-1], readout.rng, self.coding.node
         if size and not self.subnetwork_size:
             require_room(rows.n_rows, size, rows.n_outputs, rows.backend.device)
-        is_narrow = not is_sparse(rows.glimpse()) and rows.n_inputs <= _WIDEST_LINKED
+        is_narrow = not is_sparse(rows.sample_inputs()) and rows.n_inputs <= _WIDEST_LINKED
         front: Layer | SkipConnection | None = self._autoencoders(rows, rng)
         if (
             isinstance(front, Layer)
@@ -145,7 +145,7 @@ class Stack:
 
 def _before_coding(held_out: Block, n_kept: int) -> Block:
     """With only the first `n_kept` inputs, which a skip connection has passed on unchanged."""
-    if not (n_kept and isinstance(held_out, Unseen)):
+    if not (n_kept and isinstance(held_out, HeldOut)):
         return Block(held_out.x, held_out.t, held_out.w)
     return replace(held_out, inputs=lambda: held_out.inputs()[:, :n_kept])
 
@@ -169,8 +169,12 @@ def mean_of_machines(machines: Sequence[Machine]) -> Machine:
 def levels_of(layer: Layer) -> list[list[Any]]:
     """The groups of nodes at each depth of one hierarchy, from the inputs up."""
     levels = [layer.leaves]
-    while layer.warp is not None:
-        layer = layer.warp.codes if isinstance(layer.warp, SkipConnection) else layer.warp
+    while layer.transform is not None:
+        layer = (
+            layer.transform.codes
+            if isinstance(layer.transform, SkipConnection)
+            else layer.transform
+        )
         levels.append(layer.leaves)
     return levels[::-1]
 

@@ -8,15 +8,15 @@ from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.memory import require_memory
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.base import Basis
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.warp import Columns
+from elmwood._basis.transforms import Columns
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.samples import draw_sample
 from elmwood._data.blocks.splits import hold_out
 from elmwood._records import record
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
-from elmwood._solvers.ridge.solution import Ridge, Unseen
+from elmwood._solvers.ridge.solution import HeldOut, Ridge
 
 _MOST_ROWS = 16384
 _MOST_CELLS = 2**25
@@ -87,7 +87,7 @@ def grow_subnetworks(
             elif count >= best + _PATIENCE:
                 break
     rows.progress("Adding subnetworks", most, most)
-    held_out = Unseen(scores, sample.t[held], weights[held], lambda: sample.x[held])
+    held_out = HeldOut(scores, sample.t[held], weights[held], lambda: sample.x[held])
     return Layer((Subnetworks(tuple(machines[:best])),)), held_out
 
 
@@ -97,7 +97,7 @@ def _fitted(block: Block, size: int, node: str, rng: np.random.Generator) -> Mac
     count = min(round(np.exp(rng.uniform(np.log(width) / 3, np.log(width)))) + 1, width)
     columns = Columns(np.sort(rng.choice(width, count, replace=False)))
     rows = Rows.of(Block(columns(block.x), block.t, block.w))
-    source = Source(rows.sample(_DRAWING_ROWS, rng), rng, "pairs", 1.0, size)
+    source = NodeSampler(rows.sample(_DRAWING_ROWS, rng), rng, "pairs", 1.0, size)
     layer = HOST.put(Layer((source.group(node, size),)))
     solution = fit_ridge(rows, layer, Ridge(None), any_precision=False)
     outputs = layer(source.sample.x) @ solution.beta + solution.intercept

@@ -113,7 +113,7 @@ def principal_subspace(
 
 
 def _cells(rows: Rows) -> float:
-    some = rows.glimpse()
+    some = rows.sample_inputs()
     return float(rows.n_rows * some.size / some.shape[0])
 
 
@@ -135,7 +135,7 @@ def _orthonormal(columns: Array) -> Array:
 def scatter_of(rows: Rows) -> tuple[Array, Array]:
     """The sum of the rows' outer products about their mean, and that mean. NaN carries through."""
     with np.errstate(all="ignore"):
-        some = dense(rows.glimpse())
+        some = dense(rows.sample_inputs())
         middle = some.mean(axis=0)
         # A shift keeps the digits that centring raw sums would cancel, but costs a copy.
         is_far = (middle**2 > 16 * (some**2).mean(axis=0) / 17).any()

@@ -11,7 +11,7 @@ from elmwood._arrays.linalg import eigh, solve_cholesky, solve_lower, squared_no
 from elmwood._arrays.memory import require_memory
 from elmwood._data.blocks.rows import Block
 from elmwood._methods.kernel.kernel import Kernel
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 
 # Rounding in K acts as noise on the targets. The ridge keeps it this far below the residuals.
 _MARGIN = 30
@@ -39,8 +39,8 @@ class ExactSolution:
     held_out: Block
 
 
-def with_scores(rows: Block, scores: Array) -> Unseen:
-    return Unseen(scores, rows.t, rows.w, lambda: rows.x)
+def with_scores(rows: Block, scores: Array) -> HeldOut:
+    return HeldOut(scores, rows.t, rows.w, lambda: rows.x)
 
 
 def least_alpha(kernel: Kernel, rows: Block, dtype: str) -> float:

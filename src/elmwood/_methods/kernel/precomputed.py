@@ -7,7 +7,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, dense
 from elmwood._basis.layer import Layer
-from elmwood._basis.warp import Columns
+from elmwood._basis.transforms import Columns
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.numbers import Numbers
 from elmwood._data.encoding.table import as_table

@@ -17,12 +17,12 @@ from elmwood._records import record
 @record("network_inputs")
 @dataclass(frozen=True, eq=False)
 class NetworkInputs:
-    """The encoded inputs on their `scales`, or the `warp` and `fixed` nodes of a refined ELM.
+    """The encoded inputs on their `scales`, or the `transform` and `fixed` nodes of a refined ELM.
 
     The column of ones puts the first layer's biases inside its matrix product.
     """
 
-    warp: Any = None
+    transform: Any = None
     fixed: Layer | None = None
     scales: Scales | None = None
 
@@ -31,8 +31,8 @@ class NetworkInputs:
         return 0 if self.fixed is None else self.fixed.size
 
     def __call__(self, x: Array) -> Array:
-        if self.warp is not None:
-            x = self.warp(x)
+        if self.transform is not None:
+            x = self.transform(x)
         n_rows, n_inputs = x.shape
         if is_sparse(x):
             fixed = [] if self.fixed is None else [self.fixed(x)]
@@ -51,13 +51,13 @@ class NetworkInputs:
 
     def trace(self, x: Array) -> tuple[Array, Array | None]:
         """What the hidden layers read of traced rows, and the fixed features."""
-        x = x if self.warp is None else self.warp(x)
+        x = x if self.transform is None else self.transform(x)
         fixed = None if self.fixed is None else self.fixed(x)
         return x if self.scales is None else self.scales(x), fixed
 
     def check_shapes(self, width: int) -> None:
-        check_part(self.warp, width)
-        check_part(self.fixed, width_after(self.warp, width))
+        check_part(self.transform, width)
+        check_part(self.fixed, width_after(self.transform, width))
 
     def rows(self, plain: Rows) -> tuple[Rows, float]:
         """Rows of these features whose weights have a mean of 1, and the mean that they had."""

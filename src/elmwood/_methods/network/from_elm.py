@@ -30,7 +30,7 @@ def network_from(
     kind = max(counts, key=counts.__getitem__, default=None)
     trained = tuple(group for group, own in zip(layer.groups, kinds, strict=True) if own == kind)
     fixed = tuple(group for group, own in zip(layer.groups, kinds, strict=True) if own != kind)
-    x = HOST.put(NetworkInputs(layer.warp))(x)
+    x = HOST.put(NetworkInputs(layer.transform))(x)
     if kind is None:
         network = random_network(x, sizes, len(beta), activation, rng)
         network.layers[-1][...] = 0
@@ -40,7 +40,7 @@ def network_from(
         last = np.column_stack([beta[:, by_node == kind], np.zeros(len(beta))])
         network = Network((first, last), beta, kind)
     network.layers[-1][:, -1] = machine.intercept
-    inputs = NetworkInputs(layer.warp, Layer(fixed) if fixed else None)
+    inputs = NetworkInputs(layer.transform, Layer(fixed) if fixed else None)
     return NetworkMachine(inputs, replace(network, direct=beta[:, by_node != kind]))
 
 

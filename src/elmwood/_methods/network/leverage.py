@@ -12,7 +12,7 @@ from elmwood._data.blocks.rows import Block
 from elmwood._methods.network.activations import ACTIVATIONS
 from elmwood._methods.network.layers import Network
 from elmwood._methods.network.machine import NetworkMachine
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 
 _SPECTRUM_ROWS = 512
 # A network that interpolates its rows shows nothing of its errors. They are then taken to be
@@ -22,7 +22,7 @@ _LARGEST_ERROR = 2.0
 
 def approximate_left_out(
     machine: NetworkMachine, sample: Block, n_rows: int, alpha: float, rng: np.random.Generator
-) -> Unseen:
+) -> HeldOut:
     """A `sample` of a regressor's `n_rows`, with errors as if each row had been left out.
 
     It is the targets that move: scores that held the errors would mislead the model of the noise.
@@ -35,7 +35,7 @@ def approximate_left_out(
     factor = _inflation(spectrum, n_rows * errors.shape[1], alpha)
     sizes = np.sqrt(np.average(errors**2, axis=0, weights=sample.w))
     factors = np.minimum(factor, np.maximum(_LARGEST_ERROR / (sizes + 1e-300), 1))
-    return Unseen(scores, scores - factors * errors, sample.w, lambda: sample.x)
+    return HeldOut(scores, scores - factors * errors, sample.w, lambda: sample.x)
 
 
 def _gauss_newton_spectrum(network: Network, x: Array, rng: np.random.Generator) -> Array:

@@ -22,7 +22,7 @@ from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.interface import FitSettings
 from elmwood._solvers.losses import HuberLoss, Loss
 from elmwood._solvers.proofs.system import ConstraintSystem, Equality, Inequality
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 from elmwood.constraints import ProofError
 
 
@@ -42,7 +42,7 @@ def grow_steps(
     settings: FitSettings,
     rng: np.random.Generator,
     progress: Progress,
-) -> tuple[list[SignedModel], Unseen, float]:
+) -> tuple[list[SignedModel], HeldOut, float]:
     """The nodes grown on each split, their held-out scores, and the ridge.
 
     Each output has nodes of its own.

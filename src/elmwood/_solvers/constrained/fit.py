@@ -28,7 +28,7 @@ from elmwood._solvers.proofs.certificate import Verdict, certify, verdict_on
 from elmwood._solvers.proofs.enclosure import allowed_signs, can_enclose
 from elmwood._solvers.proofs.system import ConstraintSystem
 from elmwood._solvers.readout import fit_readout
-from elmwood._solvers.ridge.solution import Solution, Unseen
+from elmwood._solvers.ridge.solution import HeldOut, Solution
 from elmwood.constraints import ProofError
 
 _TRIAL_ROWS = 2000
@@ -208,7 +208,7 @@ class _Search:
         )
         # Leaving a row out is taken to move its score as far as it would with no constraints.
         left_out = free.left_out(_TRIAL_ROWS, self.rng)
-        assert isinstance(left_out, Unseen)
+        assert isinstance(left_out, HeldOut)
         moved = left_out.x - free.machine(x := left_out.inputs())
         held_out = replace(left_out, x=machine(x) + moved[:, last:], t=left_out.t[:, last:])
         verdicts = [verdict_on(machine, inequality) for inequality in system.inequalities]
@@ -253,7 +253,7 @@ class _Search:
         if (verdicts := exchange.prove(budget)) is None:
             return None
         rows = replace(rows, t=rows.t[:, -self.n_outputs :])
-        held_out = Unseen(exchange.left_out(rows), rows.t, rows.weights(), lambda: rows.x)
+        held_out = HeldOut(exchange.left_out(rows), rows.t, rows.weights(), lambda: rows.x)
         return _Found(exchange.machine(), self.system, verdicts, exchange.alpha, held_out)
 
     def _error(self, scores: Array, rows: Block) -> float:

@@ -8,7 +8,7 @@ from elmwood._basis.draw import shares_of
 from elmwood._basis.layer import Layer
 from elmwood._basis.types import name_of, type_of
 from elmwood._data.blocks.rows import Rows
-from elmwood._data.encoding.boxes import Box, Space, span_of
+from elmwood._data.encoding.boxes import Box, ColumnSpace, span_of
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.targets import Classes, Values
 from elmwood._solvers.growth.tuning import TUNING
@@ -27,7 +27,7 @@ class ConstrainedProblem:
     """`span` is the box that the rows fill. A proof is needed unless clipping meets everything."""
 
     system: ConstraintSystem
-    space: Space
+    space: ColumnSpace
     targets: Values
     encoder: Encoder
     span: Box
@@ -50,7 +50,7 @@ def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem
             raise ValueError("A classifier takes only Monotonic constraints, and only two classes.")
         targets = _MARGIN
     span = span_of(rows)
-    space = Space(encoder, span)
+    space = ColumnSpace(encoder, span)
     system = system_of(settings.constraints, space, targets)
     refuse_contradictions(system)
     # A proof covers a row with missing values if their draws stay in the region, and stand still

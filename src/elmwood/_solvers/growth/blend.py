@@ -14,14 +14,14 @@ import scipy.optimize
 from elmwood._arrays.backend import Array, is_sparse
 from elmwood._basis.base import Group
 from elmwood._basis.dense import Projection
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.splits import Split
 from elmwood._solvers.conjugate import conjugate_gradients
 from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
-from elmwood._solvers.ridge.cautious import LEAST_SINGLE_RIDGE, cautious_ridge, probes_of
+from elmwood._solvers.ridge.cautious import MIN_FLOAT32_RIDGE, cautious_ridge, probes_of
 
 _SHARES = np.linspace(0, 1.2, 13)
 # Near a probability of ½, the logit is about this many times a least-squares score.
@@ -85,10 +85,10 @@ def _random(
     rows: Block, tested: Array, rng: np.random.Generator
 ) -> tuple[Group, Array, Array, Array]:
     """Nodes, their readout and intercept, and held-out scores."""
-    source = Source(Rows.of(rows).sample(512, rng), rng, "covariance", 1.0, 1)
+    source = NodeSampler(Rows.of(rows).sample(512, rng), rng, "covariance", 1.0, 1)
     nodes = source.group("tanh", min(TUNING.blend_nodes, 3 * len(rows)))
     probes = probes_of(rows.x, rows.x.min(axis=0), rows.x.max(axis=0), rng)
-    fit = cautious_ridge(rows, Layer((nodes,)), probes, least=LEAST_SINGLE_RIDGE)
+    fit = cautious_ridge(rows, Layer((nodes,)), probes, least=MIN_FLOAT32_RIDGE)
     return nodes, fit.machine.beta, fit.machine.intercept, fit.scores[tested]
 
 

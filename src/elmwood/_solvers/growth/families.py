@@ -10,10 +10,10 @@ from elmwood._arrays.backend import Array, Backend, Matrix, dense, is_sparse
 from elmwood._arrays.linalg import squared_norms
 from elmwood._basis.base import Group
 from elmwood._basis.dense import Projection, Radial
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.narrow import direct
+from elmwood._basis.transforms import QuantileTransform, learn_quantile_transform
 from elmwood._basis.types import Node
-from elmwood._basis.warp import Warp, learn_warp
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
@@ -30,7 +30,7 @@ EXTRA_SHARES = {"spikes": 1 / 3}
 _FLOAT32 = Backend(dtype="float32")
 
 
-def default_families(x: Matrix) -> tuple[dict[str, Family], Warp | None]:
+def default_families(x: Matrix) -> tuple[dict[str, Family], QuantileTransform | None]:
     """The families that compete, and the transform that all but direct connections see."""
     low, high = ranges_of(x)
     # A direct connection goes on some way past the training range, but not out to an outlier.
@@ -41,7 +41,7 @@ def default_families(x: Matrix) -> tuple[dict[str, Family], Warp | None]:
     families = {"local": local.FAMILY, **families}
     if len(x) >= 2000:
         families["spikes"] = local.spikes
-    return families, learn_warp(x, low, high)
+    return families, learn_quantile_transform(x, low, high)
 
 
 def hinges(screen: Screen, count: int) -> Group:
@@ -102,7 +102,7 @@ class NamedFamily:
     def __call__(self, screen: Screen, count: int) -> Group:
         rows = screen.rows(512)
         sample = Block(screen.inputs.plain[rows], screen.targets[:, rows].T)
-        source = Source(sample, screen.rng, self.init, self.scale, 1000)
+        source = NodeSampler(sample, screen.rng, self.init, self.scale, 1000)
         factors = (1, 1) if self.init == "uniform" else (0.5, 1, 2, 4)
         first, *rest = (
             replace(source, scale=self.scale * factor).group(self.node, 2 * count)

@@ -11,8 +11,8 @@ from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._arrays.threads import Team
 from elmwood._basis.base import Group
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link, Local
-from elmwood._basis.warp import Warp
+from elmwood._basis.narrow import Direct, Local
+from elmwood._basis.transforms import QuantileTransform
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.sums import Moments
 from elmwood._solvers.conjugate import ConjugateDirections
@@ -161,14 +161,16 @@ def with_exact_readout(
     return refit.machine()
 
 
-def joined(nodes: Sequence[tuple[Group, Array]], transform: Warp | None) -> tuple[Layer, Array]:
+def joined(
+    nodes: Sequence[tuple[Group, Array]], transform: QuantileTransform | None
+) -> tuple[Layer, Array]:
     """One layer with a group for each type, and the nodes' companion arrays in its order."""
     by_type = defaultdict(list)
-    for group, companion in sorted(nodes, key=lambda pair: not isinstance(pair[0], Link)):
+    for group, companion in sorted(nodes, key=lambda pair: not isinstance(pair[0], Direct)):
         by_type[type(group), group.node].append((group, companion))
     groups = [pairs[0][0].join([group for group, _ in pairs[1:]]) for pairs in by_type.values()]
     companions = np.concatenate([companion for pairs in by_type.values() for _, companion in pairs])
-    direct = [group for group in groups if isinstance(group, Link)]
+    direct = [group for group in groups if isinstance(group, Direct)]
     if transform is None or not (others := groups[len(direct) :]):
         return Layer(tuple(groups)), companions
     if len(others) == 1 and isinstance(only := others[0], Local):

@@ -15,7 +15,7 @@ from elmwood._arrays.backend import HOST, Array, Backend, is_sparse
 from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.narrow import direct
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._data.blocks.samples import lots_of
+from elmwood._data.blocks.samples import random_keys
 from elmwood._data.encoding.targets import MARGIN
 
 _MOST_DRAWN = 2048
@@ -92,7 +92,7 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
     def of_block(block: Block) -> _Drawn:
         block = _excess(block, limits)
         found = block[np.flatnonzero(sizes(block))]
-        return _Drawn(found, sizes(found) / (1 - lots_of(found.x, projection)), block.w.sum())
+        return _Drawn(found, sizes(found) / (1 - random_keys(found.x, projection)), block.w.sum())
 
     def merge(*parts: _Drawn) -> _Drawn:
         blocks, priorities, weights = zip(*parts, strict=True)

@@ -8,8 +8,8 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array, is_sparse
 from elmwood._arrays.threads import Team, serial_blas
 from elmwood._basis.layer import Layer, Machine
+from elmwood._basis.transforms import QuantileTransform
 from elmwood._basis.types import Node
-from elmwood._basis.warp import Warp
 from elmwood._calibration.shrinkage import shrinkage
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.sums import Moments
@@ -172,7 +172,9 @@ def _grow_on(
     return Grown(machine, alpha, sample, folds.held_out, scores, credit, report, sums, is_from_sums)
 
 
-def _families(sample: GrowthSample, plan: Plan) -> tuple[dict[str, Family], Warp | None]:
+def _families(
+    sample: GrowthSample, plan: Plan
+) -> tuple[dict[str, Family], QuantileTransform | None]:
     if not plan.nodes:
         return default_families(sample.x)
     named = (NamedFamily(node, plan.init, plan.weight_scale) for node in plan.nodes)
@@ -180,7 +182,7 @@ def _families(sample: GrowthSample, plan: Plan) -> tuple[dict[str, Family], Warp
 
 
 def _averaged(
-    growers: list[Grower], transform: Warp | None, blend: BlendedRidge | None
+    growers: list[Grower], transform: QuantileTransform | None, blend: BlendedRidge | None
 ) -> Machine | None:
     """The mean of the models as one, with `blend` at its share, or None if there is no node."""
     models = [grower.snapshot() for grower in growers]

@@ -8,7 +8,7 @@ from elmwood._arrays.backend import HOST, Array, is_sparse
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.samples import draw_sample
 from elmwood._solvers.growth.tuning import TUNING
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 
 # Float32 would round lighter rows to zero, and left-out errors are divided by a weight's root.
 _MIN_WEIGHT = 1e-20
@@ -31,17 +31,17 @@ class GrowthSample:
     def block(self) -> Block:
         return Block(self.x, self.t, self.w)
 
-    def held_out(self, tested: Array, scores: Array) -> Unseen:
+    def held_out(self, tested: Array, scores: Array) -> HeldOut:
         """The rows with these numbers, in float64, with their `scores` in place of inputs."""
         parts = scores, self.t[tested], self.w[tested]
-        return Unseen(*HOST.put(parts), lambda: self.x[tested])
+        return HeldOut(*HOST.put(parts), lambda: self.x[tested])
 
     def __len__(self) -> int:
         return len(self.w)
 
 
 def sample_size(rows: Rows, effort: float) -> int:
-    first = rows.glimpse()
+    first = rows.sample_inputs()
     cells = rows.n_outputs + (first.nnz / first.shape[0] if is_sparse(first) else rows.n_inputs)
     size = min(TUNING.max_rows, TUNING.max_cells / cells) * effort
     return int(max(size, TUNING.small_table_rows))

@@ -9,7 +9,7 @@ import numpy as np
 from elmwood._arrays.backend import Array, Matrix, is_sparse
 from elmwood._arrays.linalg import squared_norms
 from elmwood._basis.base import Group
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import Direct
 from elmwood._solvers.growth.factor import AllowedSigns
 from elmwood._solvers.growth.prototypes import Prototypes, prototypes
 from elmwood._solvers.growth.readout import GrowingReadout
@@ -66,7 +66,7 @@ class NodeInputs:
         return NodeInputs(_rows_of(self.plain, rows), _rows_of(self.transformed, rows))
 
     def of(self, group: Group) -> Matrix:
-        return self.plain if isinstance(group, Link) else self.transformed
+        return self.plain if isinstance(group, Direct) else self.transformed
 
 
 class Screen:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from elmwood._arrays.backend import HOST, Array, is_sparse
-from elmwood._basis.draw import Source
+from elmwood._basis.draw import NodeSampler
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link, direct
-from elmwood._basis.warp import Columns, Warp
+from elmwood._basis.narrow import Direct, direct
+from elmwood._basis.transforms import Columns, QuantileTransform
 from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
@@ -91,7 +91,7 @@ def smooth_fit(
     if not error(best) < rival:
         return None
     layer = best.machine.layer
-    layer = replace(layer, warp=replace(layer.warp, columns=features))
+    layer = replace(layer, transform=replace(layer.transform, columns=features))
     if plan.nodes:
         return Smooth(layer, best.alpha, None)
     fitted = best.machine(rows.x)
@@ -147,15 +147,15 @@ def _drawn(
     """The user's nodes go on for ever. Ours are flat beyond `ends`."""
     each, scale = np.arange(ends.shape[1]), scale * plan.weight_scale
     if plan.nodes:
-        transform: Columns | Warp = Columns(each)
+        transform: Columns | QuantileTransform = Columns(each)
     else:
-        transform = Warp(each, ends, 1 / np.maximum(np.diff(ends, axis=0), 1e-30))
+        transform = QuantileTransform(each, ends, 1 / np.maximum(np.diff(ends, axis=0), 1e-30))
     nodes, init = plan.nodes or _NODES, plan.init if plan.nodes else "random"
-    source = Source(replace(rows, x=transform(rows.x)), rng, init, scale, count)
+    source = NodeSampler(replace(rows, x=transform(rows.x)), rng, init, scale, count)
     return Layer(tuple(source.group(node, -(-count // len(nodes))) for node in nodes), transform)
 
 
-def _beyond(x: Array, ends: Array, features: Array) -> Link:
+def _beyond(x: Array, ends: Array, features: Array) -> Direct:
     """Direct connections from the lower `ends` downwards, and then from the upper ones upwards."""
     low, high = ranges_of(x)
     margin = MARGIN * (high - low)

@@ -15,7 +15,7 @@ from elmwood._data.blocks.splits import k_fold
 from elmwood._solvers.norms.pilot import PilotData
 from elmwood._solvers.norms.quadratic import damped_factor
 from elmwood._solvers.norms.scaling import ScaledTask
-from elmwood._solvers.ridge.solution import Unseen
+from elmwood._solvers.ridge.solution import HeldOut
 
 _ROWS_PER_NODE = 4
 _FOLDS = 5
@@ -64,4 +64,4 @@ def as_under_ridge(
 
 
 def _scored(block: Block, scores: Array) -> Block:
-    return Unseen(scores, block.t, block.w, lambda: block.x)
+    return HeldOut(scores, block.t, block.w, lambda: block.x)

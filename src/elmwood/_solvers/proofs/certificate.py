@@ -10,7 +10,7 @@ from elmwood._arrays.backend import Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.layer import Machine
 from elmwood._basis.types import TYPES
-from elmwood._data.encoding.boxes import Box, Space, rounded_down
+from elmwood._data.encoding.boxes import Box, ColumnSpace, rounded_down
 from elmwood._data.encoding.targets import Values
 from elmwood._records import record
 from elmwood._solvers.proofs import taylor
@@ -126,7 +126,7 @@ def verdict_on(machine: Machine, inequality: Inequality, max_cells: int = MAX_CE
 def verify(
     machine: Machine,
     constraints: Sequence[Constraint],
-    space: Space,
+    space: ColumnSpace,
     targets: Values,
     *,
     dtype: str,

@@ -36,7 +36,7 @@ def cells_of(inequality: Inequality) -> Box:
 def can_enclose(layer: Layer, inequality: Inequality | None) -> bool:
     """Whether there are bounds for this inequality or, given None, for any."""
     order = 0 if inequality is None or inequality.order is None else inequality.order
-    return layer.warp is None and all(group.can_bound(order) for group in layer.groups)
+    return layer.transform is None and all(group.can_bound(order) for group in layer.groups)
 
 
 def enclose(layer: Layer, inequality: Inequality, cells: Box, n_outputs: int = 1) -> Interval:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elmwood._arrays.backend import Array
-from elmwood._data.encoding.boxes import FARTHEST, Box, Space, rounded_down
+from elmwood._data.encoding.boxes import FARTHEST, Box, ColumnSpace, rounded_down
 from elmwood._data.encoding.targets import Values
 from elmwood.constraints import Constraint, Derivative, Value
 
@@ -166,7 +166,9 @@ class ConstraintSystem:
         return " and ".join(self.names[source] for source in sorted(set(sources)))
 
 
-def system_of(constraints: Sequence[Constraint], space: Space, targets: Values) -> ConstraintSystem:
+def system_of(
+    constraints: Sequence[Constraint], space: ColumnSpace, targets: Values
+) -> ConstraintSystem:
     inequalities: list[Inequality] = []
     equalities: list[Equality] = []
     for source, constraint in enumerate(constraints):
@@ -202,7 +204,7 @@ def _outputs(output: int | None, targets: Values) -> list[int]:
 
 
 def _inequalities(
-    source: int, constraint: Constraint, space: Space, targets: Values
+    source: int, constraint: Constraint, space: ColumnSpace, targets: Values
 ) -> Iterator[Inequality]:
     given, low, high = constraint.inequality()
     region = getattr(constraint, "region", None)

@@ -35,7 +35,7 @@ class BoundSearch:
 
 
 def can_expand(layer: Layer) -> bool:
-    return layer.warp is None and all(group.can_expand for group in layer.groups)
+    return layer.transform is None and all(group.can_expand for group in layer.groups)
 
 
 def derivatives(layer: Layer, features: tuple[int, ...], x: Array) -> Array:

@@ -16,7 +16,7 @@ from elmwood._solvers.ridge.path import LeaveOneOut
 _PROBES = 256
 # As shares of the rows' weight. Float64 resolves no less, and float32 needs weights near 1.
 _RIDGES = 10 ** np.arange(3, -13.1, -1 / 3)
-LEAST_SINGLE_RIDGE = 1e-7
+MIN_FLOAT32_RIDGE = 1e-7
 
 
 @dataclass(frozen=True)

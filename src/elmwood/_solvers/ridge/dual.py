@@ -26,7 +26,7 @@ from elmwood._solvers.ridge.rounding import (
     rank_cutoff,
     smallest_shift,
 )
-from elmwood._solvers.ridge.solution import Ridge, Solution, Unseen
+from elmwood._solvers.ridge.solution import HeldOut, Ridge, Solution
 
 _CONFIDENCE = 0.95
 
@@ -93,7 +93,7 @@ def solve_dual(rows: Rows, layer: Layer, ridge: Ridge) -> Solution:
         diagonal = squared_norms(fit.whiten(contrasts.of(units)).T)[:, None]
         residuals = (contrasts.back(fit.dual) / roots)[chosen] / diagonal
         found = HOST.put((targets[chosen] - residuals, targets[chosen], weights[chosen]))
-        return Unseen(*found, lambda: HOST.put(block.x)[chosen])
+        return HeldOut(*found, lambda: HOST.put(block.x)[chosen])
 
     intercept = (target_mean - hidden_mean @ fit.beta) * ridge.fit_intercept
     kept = deepcopy(HOST.put(block))

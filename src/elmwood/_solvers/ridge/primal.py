@@ -13,7 +13,7 @@ from elmwood._data.blocks.sums import Factor, Moments
 from elmwood._solvers.ridge.alpha import alpha_from_gram
 from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.rounding import is_trustworthy, smallest_shift
-from elmwood._solvers.ridge.solution import Ridge, Solution, Unseen
+from elmwood._solvers.ridge.solution import HeldOut, Ridge, Solution
 
 _SKETCH = 24
 
@@ -103,4 +103,4 @@ def _left_out(
     work = layer.size * (rows.n_inputs + both.shape[1] + 30)
     scored, read = zip(*rows.map(on_block, work_per_row=work, width=layer.size), strict=True)
     found = Block.stack(scored)
-    return Unseen(found.x, found.t, found.w, lambda: HOST.put(Block.stack(read).x))
+    return HeldOut(found.x, found.t, found.w, lambda: HOST.put(Block.stack(read).x))

@@ -33,7 +33,7 @@ class Ridge:
 
 
 @dataclass(frozen=True, eq=False)
-class Unseen(Block):
+class HeldOut(Block):
     """Rows with held-out scores in place of their inputs, which `inputs()` gives on the host."""
 
     inputs: Any = None

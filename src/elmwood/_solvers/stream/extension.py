@@ -11,7 +11,7 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array
 from elmwood._basis.gated import Clip, Gate, Gated, joined
 from elmwood._basis.layer import Layer, Machine
-from elmwood._basis.narrow import Link
+from elmwood._basis.narrow import Direct
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.updates import padded
 from elmwood._data.encoding.boxes import NO_WIDTH, Box
@@ -123,7 +123,7 @@ def _error_without_nodes(learner: Learner, novel: Batch) -> float:
 
 
 def _nodes_for(
-    learner: Learner, block: Block, direct: Link, room: int
+    learner: Learner, block: Block, direct: Direct, room: int
 ) -> tuple[tuple[Any, ...], float, float]:
     """Nodes for what the `direct` ones leave of the targets, the error then left, and a ridge."""
     weights, lines = block.weights() / block.weights().mean(), Layer((direct,))(block.x)

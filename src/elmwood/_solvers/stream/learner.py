@@ -23,7 +23,7 @@ from elmwood._data.encoding.new_classes import in_coding
 from elmwood._data.encoding.rows import encoded_rows
 from elmwood._data.encoding.table import Table
 from elmwood._data.encoding.targets import Classes, LabelSets
-from elmwood._solvers.ridge.copies import MOST_ROWS_A_NODE
+from elmwood._solvers.ridge.copies import MAX_ROWS_PER_NODE
 from elmwood._solvers.ridge.primal import from_moments
 from elmwood._solvers.ridge.ridge import THREADED_FROM, factor_of, moments_of
 from elmwood._solvers.ridge.solution import Ridge, Solution
@@ -292,7 +292,7 @@ class Learner:
         """It does so until the nodes can no longer memorise the rows."""
         if (keys := self.statistics.row_keys) is None:
             return False
-        if self.settings.alpha is None and len(keys) + n_new <= MOST_ROWS_A_NODE * self.layer.size:
+        if self.settings.alpha is None and len(keys) + n_new <= MAX_ROWS_PER_NODE * self.layer.size:
             return True
         self.statistics.row_keys = None
         return False

@@ -8,7 +8,7 @@ from elmwood._arrays.backend import Array
 from elmwood._basis.draw import draw_layer
 from elmwood._basis.gated import Gated
 from elmwood._basis.layer import Layer
-from elmwood._basis.narrow import Link, direct
+from elmwood._basis.narrow import Direct, direct
 from elmwood._basis.steps import STEP, Steps
 from elmwood._data.blocks.rows import Rows
 from elmwood._data.blocks.sums import Moments
@@ -29,7 +29,7 @@ def random_nodes(rows: Rows, count: int, scale: float, rng: np.random.Generator)
     return draw_layer(rows, count, _MIXTURE, "random", scale, rng).groups
 
 
-def direct_connections(features: Array, n_constant: int = 0) -> Link:
+def direct_connections(features: Array, n_constant: int = 0) -> Direct:
     """A node for each, in proportion to the feature, and then any that are constant."""
     weights = np.repeat([_DIRECT_WEIGHT, 0.0], [len(features), n_constant])
     features, far = np.pad(features, (0, n_constant)), LARGEST_FEATURE

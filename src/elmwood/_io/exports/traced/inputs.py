@@ -133,7 +133,7 @@ def _codes(cells: Array, category: Category) -> Array:
 
 def _coded(places: Array, category: Category, dtype: str) -> Array:
     """Each level's row of a table of features."""
-    parts, count = [], category.n_marked
+    parts, count = [], category.n_indicators
     if count:
         parts.append(as_traced(np.eye(count + 1, count), dtype)[np.minimum(places, count)])
     if category.means.size:

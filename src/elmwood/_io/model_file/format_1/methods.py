@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from elmwood._io.model_file.format_1.basis import with_transform
 from elmwood._io.model_file.parts import Fields, Part
 
 
@@ -81,7 +82,7 @@ STEPS: dict[str, Callable[[Fields], Any]] = {
     "fuzzy_gaussians": _rule_base,
     "fuzzy_space": _renamed("input_space", ranges=None),
     "graph_space": _renamed("metric_space"),
-    "network_features": _renamed("network_inputs"),
+    "network_features": with_transform("network_inputs"),
     "parts": _renamed("non_negative_codes"),
 }
 ESTIMATORS: dict[str, Callable[[Fields], None]] = {

@@ -21,7 +21,7 @@ _TRACED_CELLS = 1024
 
 @record("quantile_transform")
 @dataclass(frozen=True, eq=False)
-class Warp:
+class QuantileTransform:
     """A quantile transform: for each of `columns`, lines with `slopes` between `knots`.
 
     It is flat beyond them.
@@ -57,7 +57,7 @@ class Warp:
         are_alike = shapes == ((self.size,), (steps + 1, self.size), (steps, self.size))
         require_sound(are_alike and are_places(self.columns, width), "a quantile transform")
 
-    def take(self, index: Array) -> Warp:
+    def take(self, index: Array) -> QuantileTransform:
         knots, slopes = self.knots.take(index, axis=1), self.slopes.take(index, axis=1)
         return replace(self, columns=self.columns[index], knots=knots, slopes=slopes)
 
@@ -82,7 +82,7 @@ class Columns(Basis):
         out[...] = self(x)
 
 
-def learn_warp(x: Array, low: Array, high: Array) -> Warp:
+def learn_quantile_transform(x: Array, low: Array, high: Array) -> QuantileTransform:
     """Half of the rise follows the ranks, and half the asinh of the standardised values."""
     # The extremes of a few rows must not come back as inner knots.
     ordered = np.sort(x[:: -(-len(x) // _SAMPLE)].T, axis=1)[:, 1:-1]
@@ -94,7 +94,9 @@ def learn_warp(x: Array, low: Array, high: Array) -> Warp:
     widths = np.diff(knots, axis=0)
     rises = _shares(widths > 0) + _shares(np.diff(np.arcsinh(knots), axis=0))
     slopes = rises / 2 / np.maximum(widths, 1e-30)
-    return Warp(np.arange(x.shape[1]), np.ascontiguousarray(knots), slopes.astype(x.dtype, "C"))
+    return QuantileTransform(
+        np.arange(x.shape[1]), np.ascontiguousarray(knots), slopes.astype(x.dtype, "C")
+    )
 
 
 def _shares(values: Array) -> Array:
