@@ -13,8 +13,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from typing import Any
 
-from elmwood._records import record
-
 __all__ = [
     "Bounded",
     "Concave",
@@ -52,7 +50,6 @@ class _Brief:
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-@record("output_term")
 @dataclass(frozen=True, repr=False)
 class Output(_Brief):
     """The prediction, as a term of `Linear`."""
@@ -60,7 +57,6 @@ class Output(_Brief):
     output: int | None = None
 
 
-@record("derivative_term")
 @dataclass(frozen=True, repr=False)
 class Derivative(_Brief):
     """The prediction's derivative in `feature` and then in `second`, as a term of `Linear`."""
@@ -102,7 +98,6 @@ class Constraint(_Brief):
             object.__setattr__(self, "region", {name: _listed(region[name]) for name in region})
 
 
-@record("bounded")
 @dataclass(frozen=True, repr=False)
 class Bounded(Constraint):
     """The prediction stays from `low` to `high`."""
@@ -117,7 +112,6 @@ class Bounded(Constraint):
         return {Output(self.output): 1}, self.low, self.high
 
 
-@record("monotonic")
 @dataclass(frozen=True, repr=False)
 class Monotonic(Constraint):
     """The prediction never falls, or with `increasing=False` never rises, as `feature` grows.
@@ -138,7 +132,6 @@ class Monotonic(Constraint):
         return (terms, 0, None) if self.increasing else (terms, None, 0)
 
 
-@record("slope")
 @dataclass(frozen=True, repr=False)
 class Slope(Constraint):
     """The prediction's change for each unit of `feature` stays from `low` to `high`."""
@@ -154,7 +147,6 @@ class Slope(Constraint):
         return {_derivative(self, 1): 1}, self.low, self.high
 
 
-@record("convex")
 @dataclass(frozen=True, repr=False)
 class Convex(Constraint):
     """The slope in `feature` never falls as `feature` grows."""
@@ -168,7 +160,6 @@ class Convex(Constraint):
         return {_derivative(self, 2): 1}, 0, None
 
 
-@record("concave")
 @dataclass(frozen=True, repr=False)
 class Concave(Constraint):
     """The slope in `feature` never rises as `feature` grows."""
@@ -182,7 +173,6 @@ class Concave(Constraint):
         return {_derivative(self, 2): 1}, None, 0
 
 
-@record("value")
 @dataclass(frozen=True, repr=False)
 class Value(Constraint):
     """The prediction at `point` is `value`. A point is a row: a dict by column, or a list."""
@@ -196,7 +186,6 @@ class Value(Constraint):
         return {Output(self.output): 1}, self.value, self.value
 
 
-@record("linear")
 @dataclass(frozen=True, repr=False)
 class Linear(Constraint):
     """A weighted sum of outputs and derivatives stays from `low` to `high`.

@@ -73,7 +73,8 @@ def test_shared_parameters_come_last_and_alike(name):
 def test_whatever_needs_a_fit_says_so(name):
     model, learning = made(name), ("fit", "set_", "get_params", "get_meta", "partial_fit", "merge")
     for member in dir(type(model)):
-        if member.startswith(("_", *learning)):
+        # An optional part is None until a fit makes it.
+        if member.startswith(("_", *learning)) or getattr(type(model), member) is None:
             continue
         with pytest.raises(NotFittedError):  # noqa: PT012
             method = getattr(model, member)

@@ -147,8 +147,6 @@ def structure(path):
 
 def test_the_files_hold_every_estimator_and_kind_of_value():
     estimators = {name for name in elmwood.__all__ if name[0].isupper()}
-    # Records are known once the code that makes them is imported.
-    assert all(getattr(elmwood, name) for name in elmwood.__all__)
     assert {path.stem for path in FOLDER.glob("*.elm")} == set(CASES) >= estimators
     text = "".join(map(structure, FOLDER.glob("*.elm")))
     page = (FOLDER.parents[1] / "docs" / "model-files.md").read_text(encoding="utf-8")

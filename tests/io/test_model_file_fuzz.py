@@ -207,7 +207,7 @@ def test_an_index_that_a_compiled_loop_would_follow_is_checked(path):
 
 def test_a_small_file_cannot_build_a_huge_model(path):
     tree, arrays = opened(path)
-    tree["model"]["estimator"][2]["sums_"] = [{"array": "big"}] * 1000
+    tree["model"]["estimator"][2]["importances"] = [{"array": "big"}] * 1000
     assert_refused(path, tree, arrays | {"big": np.zeros(10**5)}, "far larger than the file")
     assert_refused(path, "[" * 10**6, {}, "RecursionError")
 

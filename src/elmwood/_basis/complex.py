@@ -10,7 +10,6 @@ from elmwood._arrays.linalg import product, squared_norms
 from elmwood._basis.base import Group
 from elmwood._basis.dense import project
 from elmwood._basis.layer import Layer
-from elmwood._records import record
 from elmwood._tracing.graph import NotTraceableError
 
 FUNCTIONS = {
@@ -35,7 +34,6 @@ _COMPILED = ("tan", "sin", "tanh", "sinh")
 _NUMPY_COST = 2
 
 
-@record("complex_nodes")
 @dataclass(frozen=True, eq=False)
 class ComplexNodes(Group):
     """g(a·x + c·x̄ + b), where c is `mirrored`. Without it, the node is holomorphic."""

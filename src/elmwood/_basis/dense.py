@@ -12,7 +12,6 @@ from elmwood._basis.calculus import Series
 from elmwood._basis.expansions import Expansion, GaussianExpansion, ProjectionExpansion
 from elmwood._basis.intervals import Interval
 from elmwood._basis.types import type_of
-from elmwood._records import record
 
 # A damped node is held below exp(4), so that one far row cannot outweigh all the others.
 MOST_GROWTH = 4.0
@@ -30,7 +29,6 @@ def _series_of(group: Group) -> Series:
     return series
 
 
-@record("projection")
 @dataclass(frozen=True, eq=False)
 class Projection(Group):
     """g(a·x + b)."""
@@ -66,7 +64,6 @@ class Projection(Group):
         return np.array([extents if self.node == "linear" else np.ones(self.size), extents])
 
 
-@record("damped")
 @dataclass(frozen=True, eq=False)
 class Damped(Group):
     """cos(a·x + b) exp(-s), where s is the projection by `damping` and `offsets`."""
@@ -83,7 +80,6 @@ class Damped(Group):
         out *= envelope
 
 
-@record("radial")
 @dataclass(frozen=True, eq=False)
 class Radial(Group):
     """g(b‖x - a‖)."""
@@ -115,7 +111,6 @@ class Radial(Group):
         return np.array([np.ones(self.size), (self.biases * lengths) ** 2])
 
 
-@record("fuzzy")
 @dataclass(frozen=True, eq=False)
 class Fuzzy(Group):
     """Πᵢ exp(-(rᵢ(xᵢ - aᵢ))²) divided by its sum over the group, with `rates` r.

@@ -6,10 +6,8 @@ import numpy as np
 
 from elmwood._arrays.backend import Array, namespace
 from elmwood._basis.layer import Layer
-from elmwood._records import record
 
 
-@record("clip")
 @dataclass(frozen=True, eq=False)
 class Clip:
     """Each of `columns`, clipped to `low` and `high`, less `centre` and over `scale`.
@@ -46,7 +44,6 @@ class Clip:
         return Clip(outer.columns[self.columns], added, onto, low, high, self.centre, self.scale)
 
 
-@record("gate")
 @dataclass(frozen=True, eq=False)
 class Gate:
     """Zero while `columns` lie between `low` and `high`. Outside, it rises to `height`.
@@ -68,7 +65,6 @@ class Gate:
         return self.height * xp.clip(distances @ self.rates[:, None], None, 1.0)
 
 
-@record("gated")
 @dataclass(frozen=True, eq=False)
 class Gated(Layer):
     """A layer's outputs times a `gate` on the features."""

@@ -13,14 +13,12 @@ from elmwood._basis.base import Group
 from elmwood._basis.dense import project
 from elmwood._basis.types import name_of
 from elmwood._data.encoding.soundness import require_sound
-from elmwood._records import record
 from elmwood._tracing.graph import NotTraceableError
 from elmwood._tracing.traced import is_traced, total
 
 _HIGHEST_DEGREE = 100
 
 
-@record("city_block")
 @dataclass(frozen=True, eq=False)
 class CityBlock(Group):
     """exp(-b‖x - a‖₁)."""
@@ -48,7 +46,6 @@ class CityBlock(Group):
         require_sound(self.weights.shape == (width, *self.biases.shape), "a kernel")
 
 
-@record("power")
 @dataclass(frozen=True, eq=False)
 class Power(Group):
     """(a·x + b) to the power `degree`."""
@@ -71,7 +68,6 @@ class Power(Group):
         require_sound(1 <= self.degree <= _HIGHEST_DEGREE, "a kernel's degree")
 
 
-@record("kernel_function")
 @dataclass(frozen=True, eq=False)
 class KernelFunction(Group):
     """The user's function `node` of two matrices of rows, which runs on the host."""

@@ -12,10 +12,8 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._basis.base import Basis
 from elmwood._basis.soundness import check_part, width_after
-from elmwood._records import record
 
 
-@record("layer")
 @dataclass(frozen=True, eq=False)
 class Layer(Basis):
     """If there is a `transform`, the groups see its output in place of the features."""
@@ -89,7 +87,6 @@ def counted_by_type(groups: Iterable[Any]) -> str:
     return ", ".join(f"{count:,} {label}" for label, count in counts.most_common())
 
 
-@record("machine")
 @dataclass(frozen=True, eq=False)
 class Machine:
     """layer(x) @ beta + intercept, for encoded inputs and targets."""

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from elmwood._arrays.backend import Array, like, namespace
-from elmwood._records import record
 
 _LEAST_ROWS, _TRIMMED, _QUANTILES = 10, 0.005, 25
 # As shares of the trimmed range.
@@ -19,7 +18,6 @@ _SLACK = 0.99
 _FAR = 5.0
 
 
-@record("log_scales")
 @dataclass(frozen=True, eq=False)
 class LogScales:
     """(asinh((x - origin) / knee) - shift) * stretch, for each of the features `columns`.

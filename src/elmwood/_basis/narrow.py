@@ -9,7 +9,6 @@ from elmwood._arrays import elementwise
 from elmwood._arrays.backend import Array, dense, namespace
 from elmwood._basis.base import Group
 from elmwood._data.encoding.soundness import are_places, require_sound
-from elmwood._records import record
 from elmwood._tracing.traced import total
 
 
@@ -45,7 +44,6 @@ class Narrow(Group):
         require_sound(are_alike and are_places(self.features, width), "a group of nodes")
 
 
-@record("local")
 @dataclass(frozen=True, eq=False)
 class Local(Narrow):
     """A Laplacian node, exp(-b‖t‖), on a few features.
@@ -90,7 +88,6 @@ class Local(Narrow):
         self._check_slots(width, self.below, self.above)
 
 
-@record("direct")
 @dataclass(frozen=True, eq=False)
 class Direct(Narrow):
     """Direct connections: a x + b for one feature x each, clipped to `low` and `high`."""

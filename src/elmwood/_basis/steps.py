@@ -8,14 +8,12 @@ from elmwood._arrays import elementwise
 from elmwood._arrays.backend import Array, dense, like, namespace
 from elmwood._basis.intervals import WIDENING, Interval, times
 from elmwood._basis.narrow import Narrow
-from elmwood._records import record
 
 UNUSED, STEP, HINGE = 0, 1, 2
 # Smaller arguments are moved outwards to this or to 0, so that their powers do not underflow.
 _SMALLEST = 1e-9
 
 
-@record("steps")
 @dataclass(frozen=True, eq=False)
 class Steps(Narrow):
     """b Πₖ sₖ(rₖ (xₖ - aₖ)) over a few features, with `rates` r.

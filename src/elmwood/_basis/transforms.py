@@ -8,7 +8,6 @@ from elmwood._arrays.backend import Array, empty_columns, namespace
 from elmwood._arrays.elementwise import compiled_for
 from elmwood._basis.base import Basis
 from elmwood._data.encoding.soundness import are_places, require_sound
-from elmwood._records import record
 from elmwood._tracing.traced import is_traced, total
 
 _SEGMENTS = 24
@@ -19,7 +18,6 @@ _TIE = 0.05
 _TRACED_CELLS = 1024
 
 
-@record("quantile_transform")
 @dataclass(frozen=True, eq=False)
 class QuantileTransform:
     """A quantile transform: for each of `columns`, lines with `slopes` between `knots`.
@@ -62,7 +60,6 @@ class QuantileTransform:
         return replace(self, columns=self.columns[index], knots=knots, slopes=slopes)
 
 
-@record("columns")
 @dataclass(frozen=True, eq=False)
 class Columns(Basis):
     """Some of the features, unchanged."""

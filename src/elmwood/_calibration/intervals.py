@@ -9,7 +9,6 @@ from elmwood._arrays.backend import Array, dense
 from elmwood._data.blocks.copies import many_copies
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.queries import Mixture
-from elmwood._records import record
 
 # How many held-out errors a fit measures, by the size of its table.
 FEWEST_ERRORS, MOST_ERRORS = 1000, 4000
@@ -29,7 +28,6 @@ _FLOOR = 0.5
 _POWERS = np.array([0.5, 1.0, 1.4, 1.8])[:, None, None]
 
 
-@record("noise")
 @dataclass(frozen=True, eq=False)
 class Noise:
     """The log of the errors' size is a sum of broken lines in the first scores and in `features`.
@@ -45,7 +43,6 @@ class Noise:
         return np.exp(_ramps(_signals(x, scores, self.features), self.knots).T @ self.weights)
 
 
-@record("intervals")
 @dataclass(frozen=True, eq=False)
 class Intervals:
     """`ratios` are errors over the `noise`, as (rows, outputs), for rows with these `weights`.

@@ -7,7 +7,6 @@ import scipy.optimize
 
 from elmwood._arrays.backend import Array, namespace
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 
 # Least-squares scores estimate probabilities, so their logits are steepest near 0 and 1.
 LINK_PLACES = np.array([0.0, 0.0, 0.5, 1.0])[:, None, None]
@@ -18,7 +17,6 @@ _MOST_STEPS = 30
 _SLOPE_PRIOR = 3.0
 
 
-@record("calibration")
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """softmax(g(scores)), where g(s) = m₀ s + Σ mᵢ asinh((s - placeᵢ) / widthᵢ) and m ≥ 0.

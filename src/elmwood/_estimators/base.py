@@ -35,7 +35,7 @@ _CACHED_CELLS = 2**16
 
 
 class Estimator(BaseEstimator):
-    """Attributes that end in "_" are the fitted model, and are what `save` writes.
+    """Attributes that end in "_" are the fitted model. The file's schema lists those it saves.
 
     Those named in `_resumable` serve only further learning, and are saved on request.
     Replace fitted attributes and never write into them: that is how a failed fit is undone.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elmwood._basis.draw import shares_of
+from elmwood._estimators.classifier import Classifier
 from elmwood._estimators.hidden_layer import WithNodes
 from elmwood._estimators.parameters import AUTO
-from elmwood._estimators.supervised import Classifier
 from elmwood.constraints import Monotonic
 
 STREAM = "partial_fit, forget or merge"

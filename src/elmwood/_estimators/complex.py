@@ -18,7 +18,7 @@ from elmwood._data.encoding.queries import Mixture, Pooled
 from elmwood._data.encoding.table import Table, as_table
 from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._estimators.parameters import AUTO, FLAG, POSITIVE, Allowed, one_of, unless_auto
-from elmwood._estimators.supervised import Regressor
+from elmwood._estimators.regressor import Regressor
 from elmwood._methods.complex import choice
 from elmwood._methods.complex.inputs import learn_encoders, learn_targets, parts, zeros_like
 from elmwood._methods.complex.machine import ComplexInputs, ComplexMachine

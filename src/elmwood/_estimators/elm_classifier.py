@@ -3,8 +3,8 @@
 from typing import Any
 
 from elmwood._arrays.backend import Array
+from elmwood._estimators.classifier import ScoredClassifier
 from elmwood._estimators.elm import ELM
-from elmwood._estimators.scored import ScoredClassifier
 
 
 class ELMClassifier(ELM, ScoredClassifier):

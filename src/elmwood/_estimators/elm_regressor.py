@@ -9,7 +9,7 @@ from elmwood._arrays.backend import HOST, Array
 from elmwood._data.encoding.boxes import ColumnSpace
 from elmwood._estimators.elm import CONSTRAINTS, ELM
 from elmwood._estimators.parameters import AUTO
-from elmwood._estimators.supervised import Regressor
+from elmwood._estimators.regressor import Regressor
 from elmwood._solvers.proofs.certificate import Certificate, verify
 
 

@@ -14,8 +14,8 @@ from elmwood._data.encoding.table import as_table
 from elmwood._data.encoding.targets import target_array
 from elmwood._data.encoding.weights import checked_weights
 from elmwood._data.sources.training import source_of
+from elmwood._estimators.classifier import Classifier
 from elmwood._estimators.parameters import AUTO, FLAG, NONE, NOT_NEGATIVE, Allowed, one_of, whole
-from elmwood._estimators.supervised import Classifier
 from elmwood._methods.fuzzy.explanation import Explanation, averaged_explanations, explanations
 from elmwood._methods.fuzzy.fitting import fit_rules, resume_rules
 from elmwood._methods.fuzzy.loss import LOSSES

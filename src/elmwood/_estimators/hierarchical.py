@@ -3,8 +3,8 @@
 from typing import Any
 
 from elmwood._estimators.base_hierarchical import BaseHierarchicalELM
-from elmwood._estimators.scored import ScoredClassifier
-from elmwood._estimators.supervised import Regressor
+from elmwood._estimators.classifier import ScoredClassifier
+from elmwood._estimators.regressor import Regressor
 
 
 class HierarchicalELMRegressor(BaseHierarchicalELM, Regressor):

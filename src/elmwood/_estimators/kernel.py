@@ -14,6 +14,7 @@ from elmwood._basis.types import name_of
 from elmwood._calibration.shrinkage import shrunk_machine
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import Classes
+from elmwood._estimators.classifier import ScoredClassifier
 from elmwood._estimators.parameters import (
     AUTO,
     FUNCTION,
@@ -25,8 +26,8 @@ from elmwood._estimators.parameters import (
     unless_auto,
     whole,
 )
-from elmwood._estimators.scored import ScoredClassifier
-from elmwood._estimators.supervised import Regressor, Supervised
+from elmwood._estimators.regressor import Regressor
+from elmwood._estimators.supervised import Supervised
 from elmwood._methods.kernel import precomputed
 from elmwood._methods.kernel.fitting import KernelFit, fit_kernel
 from elmwood._methods.kernel.kernel import NAMES, WITH_GAMMA, Kernel

@@ -10,10 +10,10 @@ from elmwood._arrays.backend import Backend
 from elmwood._calibration.probabilities import Calibration, smoothing_for
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._estimators.base_network import BaseNetwork
+from elmwood._estimators.classifier import ScoredClassifier
 from elmwood._estimators.elm_classifier import ELMClassifier
 from elmwood._estimators.elm_regressor import ELMRegressor
-from elmwood._estimators.scored import ScoredClassifier
-from elmwood._estimators.supervised import Regressor
+from elmwood._estimators.regressor import Regressor
 from elmwood._methods.network.leverage import approximate_left_out
 from elmwood._methods.network.machine import learn_bounds
 

@@ -17,8 +17,8 @@ from elmwood._data.encoding.targets import target_array
 from elmwood._data.encoding.weights import checked_weights, counted_rows
 from elmwood._data.sources.training import source_of
 from elmwood._estimators.base_graph import BaseGraphELM
+from elmwood._estimators.classifier import ScoredClassifier
 from elmwood._estimators.parameters import AUTO, POSITIVE, Allowed, unless_auto
-from elmwood._estimators.scored import ScoredClassifier
 from elmwood._methods.graphs.anchors import GraphMachine
 from elmwood._methods.graphs.spreading import spread_labels
 

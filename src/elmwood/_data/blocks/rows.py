@@ -14,7 +14,6 @@ from elmwood._arrays import cuda
 from elmwood._arrays.backend import HOST, Array, Backend, namespace
 from elmwood._arrays.threads import in_threads, serial_blas, shares
 from elmwood._data.blocks.progress import Progress, silent
-from elmwood._records import record
 
 type Index = Any
 """A slice with a start and a stop, or an array of row numbers."""
@@ -30,10 +29,9 @@ _SPARSE_GAIN = 32
 _THREAD_WORK = 2**23
 
 
-@record("block")
 @dataclass(frozen=True, eq=False)
 class Block:
-    """InputTable `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
+    """Inputs `x`, targets `t` (None when predicting) and weights `w` (None when all are 1)."""
 
     x: Array
     t: Array | MaybeNone = None

@@ -10,7 +10,6 @@ from elmwood._arrays.backend import Array, double, empty_columns, like, namespac
 from elmwood._arrays.gram import GramSum
 from elmwood._arrays.linalg import adjoint, product, product_rounding, triangular_root
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 
 type Hidden = Callable[[Array, Array], None]
 """Writes the hidden outputs for a block of inputs into its second argument."""
@@ -20,7 +19,6 @@ _BAND = 64
 _MOST_GAIN = 100
 
 
-@record("moments")
 @dataclass(frozen=True, eq=False)
 class Moments:
     """`gram` = Σ w (z - mean)ᴴ (z - mean) over rows z of [H, T], in float64.
@@ -73,7 +71,6 @@ class Moments:
         return gram
 
 
-@record("factor")
 @dataclass(frozen=True, eq=False)
 class Factor:
     """The same sums as `Moments`, kept as a triangular `root` with rootᴴ root = gram.

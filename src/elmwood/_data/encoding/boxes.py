@@ -18,7 +18,6 @@ from elmwood._data.encoding.categories import Category
 from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.table import as_table
-from elmwood._records import record
 
 # The encoder stops being a straight line a little beyond this.
 FARTHEST = 1e11
@@ -26,7 +25,6 @@ FARTHEST = 1e11
 NO_WIDTH = 1e-6
 
 
-@record("box")
 @dataclass(frozen=True, eq=False)
 class Box:
     """Each feature from `low` to `high`. With a leading axis, several boxes."""

@@ -16,7 +16,6 @@ from elmwood._data.encoding.cells import level_of
 from elmwood._data.encoding.spellings import Spellings
 from elmwood._data.encoding.table import Table
 from elmwood._data.encoding.targets import usual_limits
-from elmwood._records import record
 
 _FOLDS = 5
 FEW_LEVELS = 32
@@ -41,7 +40,6 @@ class StandIns(NamedTuple):
     sample: Array
 
 
-@record("category")
 @dataclass(frozen=True, eq=False)
 class Category:
     """A 0/1 feature for each of the first `n_indicators` levels.

@@ -10,7 +10,6 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._data.encoding.categories import MOST_STAND_INS
 from elmwood._data.encoding.numbers import Numbers
-from elmwood._records import record
 
 NUMBER, INDICATOR = -1, -2
 """Codes for a column's number and its missing indicator. A level's indicator has its code."""
@@ -23,7 +22,6 @@ _LEAST_NOISE = 1e-8
 _PASSES = 3
 
 
-@record("covariance")
 @dataclass(frozen=True, eq=False)
 class Covariance:
     """A factor model of the features that `columns` and `codes` name.

@@ -26,7 +26,6 @@ from elmwood._data.encoding.kinds import require_quantity
 from elmwood._data.encoding.messages import nearest, quoted
 from elmwood._data.encoding.numbers import Numbers, fixed_sample, learn_numbers, sample_size
 from elmwood._data.encoding.table import ArrayTable, FrameTable, Table, as_table
-from elmwood._records import record
 
 _CATEGORY_SAMPLE = 2**18
 _KIND_SAMPLE = 2048
@@ -44,7 +43,6 @@ class EncodedFeature:
     scale: float = 1.0
 
 
-@record("encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
     """Features come in this order: numbers, their missing indicators, then each category's.

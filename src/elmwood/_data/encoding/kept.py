@@ -12,12 +12,10 @@ from elmwood._arrays.backend import Array, dense
 from elmwood._data.blocks.rows import Index
 from elmwood._data.encoding.cells import level_of, numbers_from
 from elmwood._data.encoding.table import ArrayTable, Storage, Table
-from elmwood._records import record
 
 _PRECEDENCE: tuple[Storage, ...] = ("category", "date", "mixed", "number")
 
 
-@record("kept_rows")
 @dataclass(frozen=True, eq=False)
 class KeptRows:
     """`values` holds numbers, with dates in days, but for the columns whose cells are in `text`."""

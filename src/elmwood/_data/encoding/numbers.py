@@ -11,7 +11,6 @@ from scipy import sparse
 from elmwood._arrays.backend import CSR, Array, dense
 from elmwood._data.blocks.rows import Index, block_rows_for, sample_index
 from elmwood._data.encoding.table import Table
-from elmwood._records import record
 
 SCALINGS = ("standard", "range", "none")
 # Wider sparse input is never made dense, not even a block of it.
@@ -25,7 +24,6 @@ _TRIMMED = 0.02
 _CODE_DISTANCE = 10
 
 
-@record("numbers")
 @dataclass(frozen=True, eq=False)
 class Numbers:
     """(value - centre) / scale for each of `columns`, with missing values at the centre.

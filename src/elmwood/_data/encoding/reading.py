@@ -4,12 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from elmwood._records import record
-
 _KEY = "elmwood_table_reading"
 
 
-@record("column_reading")
 @dataclass
 class Column:
     """What one column means, and how its cells are spelled."""
@@ -25,7 +22,6 @@ class Column:
     exact: bool = False
 
 
-@record("table_reading")
 @dataclass
 class Reading:
     """Every column of the training table in its order, and the traits of its file."""

@@ -14,7 +14,6 @@ from sklearn.exceptions import DataConversionWarning
 from elmwood._arrays.backend import Array
 from elmwood._data.encoding.cells import is_missing, numbers_from
 from elmwood._data.encoding.table import FrameTable, as_array, as_frame
-from elmwood._records import record
 
 _CHUNK = 2**16
 type Task = Literal["values", "classes", "labels"]
@@ -28,7 +27,6 @@ _OUTLIERS_ONE_IN, _OUTLIER_GAP = 5, 5
 _OUTLIERS_FROM = 50
 
 
-@record("classes")
 @dataclass(frozen=True, eq=False)
 class Classes:
     """One 0/1 target for each of the sorted `labels`."""
@@ -58,7 +56,6 @@ class Classes:
         return self.labels[scores.argmax(axis=1)]
 
 
-@record("label_sets")
 @dataclass(frozen=True, eq=False)
 class LabelSets:
     """Multilabel targets: any number of 0/1 columns may be set in a row."""
@@ -78,7 +75,6 @@ class LabelSets:
         return (scores > 0.5).astype(self.dtype)
 
 
-@record("values")
 @dataclass(frozen=True, eq=False)
 class Values:
     """Regression targets as (y - centre) / scale. `is_flat` if y had one dimension.

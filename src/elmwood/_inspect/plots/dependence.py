@@ -7,14 +7,12 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._data.blocks.permutation import permutation_importances
 from elmwood._inspect.plots.sample import Sample
-from elmwood._records import record
 
 _MOST_LEVELS = 12
 _TRIMMED = 0.02
 _SHUFFLED_ROWS, _FEWEST_ROWS, _MOST_SHUFFLED_CELLS = 2**14, 16, 2**26
 
 
-@record("effect")
 @dataclass(frozen=True, eq=False)
 class Effect:
     """The outputs when `column` is set to each value of `grid`, or to each of `levels`.

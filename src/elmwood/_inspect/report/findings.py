@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from elmwood._arrays.backend import Array
 from elmwood._inspect.plots.dependence import Effect
-from elmwood._records import record
 
 
-@record("confusion")
 @dataclass(frozen=True, eq=False)
 class Confusion:
     """`counts[i, j]` rows of class i were predicted as j, among the commonest `labels`.
@@ -22,7 +20,6 @@ class Confusion:
     n_rows: int
 
 
-@record("residuals")
 @dataclass(frozen=True, eq=False)
 class Residuals:
     """The occupied cells of a grid over predictions and their errors, true less predicted."""
@@ -32,7 +29,6 @@ class Residuals:
     counts: Array
 
 
-@record("reliability")
 @dataclass(frozen=True, eq=False)
 class Reliability:
     """Rows in groups by prediction: the mean that was `predicted`, and that `observed`.
@@ -49,7 +45,6 @@ class Reliability:
     counts: Array
 
 
-@record("findings")
 @dataclass(frozen=True, eq=False)
 class Findings:
     """`scores` and the trivial `baselines` are by their titles, with the chosen metric first.

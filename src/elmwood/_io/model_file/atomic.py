@@ -14,7 +14,7 @@ from typing import BinaryIO
 if sys.platform != "win32":
     import fcntl
 
-_DRAFT = ".elmwood-{}.draft"
+_TEMPORARY = ".elmwood-{}.tmp"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -33,34 +33,34 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Give an open draft that takes the place of `path` if the body succeeds."""
+    """Give an open temporary file that takes the place of `path` if the body succeeds."""
     check_writable(path)
     given, final = Path(path), Path(path).resolve()
     if _is_device(given):
         with given.open("wb") as file:
             yield file
         return
-    _clear_drafts(final.parent, os.getpid())
-    draft = final.with_name(_DRAFT.format(secrets.token_hex(8)))
+    _clear_temporaries(final.parent, os.getpid())
+    temporary = final.with_name(_TEMPORARY.format(secrets.token_hex(8)))
     try:
-        with _created(draft) as file:
+        with _created(temporary) as file:
             if final.exists():
-                shutil.copymode(final, draft)
+                shutil.copymode(final, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
             if sys.platform == "win32":
                 file.close()
-            draft.replace(final)
+            temporary.replace(final)
     except OSError as error:
-        if error.errno not in _NO_ROOM and error.filename != str(draft):
+        if error.errno not in _NO_ROOM and error.filename != str(temporary):
             raise
         outcome = "The earlier file is unchanged" if final.exists() else "Nothing was written"
         raise OSError(
             error.errno, f"{os.strerror(error.errno or 0)}. {outcome}", str(given)
         ) from None
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _is_device(path: Path) -> bool:
@@ -68,26 +68,26 @@ def _is_device(path: Path) -> bool:
     return path.exists() and not path.is_file()
 
 
-def _created(draft: Path) -> BinaryIO:
+def _created(temporary: Path) -> BinaryIO:
     """A new file, locked to show that its writer lives. Windows deletes no open file anyway."""
     while True:
-        file = draft.open("xb")
+        file = temporary.open("xb")
         if sys.platform != "win32":
-            with suppress(OSError):  # where locks do not work, no draft is cleared either
+            with suppress(OSError):  # where locks do not work, none is cleared either
                 fcntl.flock(file, fcntl.LOCK_EX)
-        if draft.exists():
+        if temporary.exists():
             return file
         file.close()  # another process cleared it just before the lock
 
 
 @functools.cache
-def _clear_drafts(folder: Path, process: int) -> None:
+def _clear_temporaries(folder: Path, process: int) -> None:
     """Delete what killed writers left: once a process, since a folder can be long to list."""
-    for draft in folder.glob(_DRAFT.format("[0-9a-f]" * 16)):
+    for temporary in folder.glob(_TEMPORARY.format("[0-9a-f]" * 16)):
         with suppress(OSError):
             if sys.platform == "win32":
-                draft.unlink()
+                temporary.unlink()
             else:
-                with draft.open("r+b") as file:
+                with temporary.open("r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    draft.unlink()
+                    temporary.unlink()

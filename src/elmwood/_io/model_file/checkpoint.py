@@ -21,8 +21,8 @@ from elmwood._arrays.backend import Backend, is_tensor, to_host
 from elmwood._data.sources.source import Pass
 from elmwood._io.model_file.atomic import replacing
 from elmwood._io.model_file.parts import Part
+from elmwood._io.model_file.schema import part_of
 from elmwood._io.model_file.tree import Builder, Flattener
-from elmwood._records import NAMES
 
 _SECONDS = 3.0
 # Saving large sums takes no more than this share of the time.
@@ -98,7 +98,7 @@ class _Flattener(Flattener):
             return {"tensor": [str(value.device), self(to_host(value))]}
         if isinstance(value, np.floating):
             return {"scalar": self(np.array([value]))}
-        if is_dataclass(value) and type(value) not in NAMES:
+        if is_dataclass(value) and part_of(value) is None:
             return {"fields": self([getattr(value, each.name) for each in fields(value)])}
         return super().__call__(value)
 

@@ -14,8 +14,6 @@ import safetensors
 import safetensors.numpy
 
 import elmwood
-import elmwood._data.encoding.reading
-import elmwood._inspect.report.findings
 from elmwood._arrays.memory import require_memory
 from elmwood._estimators.base import Estimator
 from elmwood._io.model_file.atomic import replacing
@@ -126,7 +124,7 @@ def not_ours(function: str, model: Any) -> TypeError:
         advice = " Give it the search's best_estimator_."
     elif hasattr(model, "steps"):
         advice = (
-            " elmwood scales, fills gaps and codes categories itself, so fit it without those "
+            " elmwood scales, imputes and codes categories itself, so fit it without those "
             "steps. A whole pipeline can be kept by joblib.dump."
         )
     name = type(model).__name__

@@ -1,4 +1,4 @@
-"""A fitted model as JSON and arrays, and back. Only records and our estimators can be built."""
+"""A fitted model as JSON and arrays, and back. Only what the schema lists can be built."""
 
 import dataclasses
 import datetime
@@ -11,11 +11,10 @@ from scipy import sparse
 
 import elmwood
 from elmwood._arrays.backend import HOST, Array, Resident
-from elmwood._estimators.base import Estimator, is_fitted_attribute
-from elmwood._io.model_file.fields import check_fields
+from elmwood._estimators.base import Estimator
+from elmwood._io.model_file import schema
 from elmwood._io.model_file.parts import Part
 from elmwood._io.model_file.soundness import check_model
-from elmwood._records import NAMES, RECORDS
 
 # These say how a fit ran, and are no part of the model.
 _NOT_SAVED = ("verbose", "device")
@@ -43,9 +42,8 @@ class Flattener:
             return value
         if isinstance(value, np.ndarray):
             return self._array(value)
-        if type(value) in NAMES:
-            fields = {f.name: self(getattr(value, f.name)) for f in dataclasses.fields(value)}
-            return {"record": [NAMES[type(value)], fields]}
+        if part := schema.part_of(value):
+            return {"record": [part.kind, {name: self(own) for name, own in part.fields.items()}]}
         if isinstance(value, Estimator):
             return {"estimator": self._estimator(value)}
         if isinstance(value, list):
@@ -90,8 +88,9 @@ class Flattener:
             raise TypeError(f"{name} is not one of elmwood's estimators, so it cannot be saved.")
         given = model.get_params(deep=False).items()
         parameters = {key: self(value) for key, value in given if key not in _NOT_SAVED}
-        fitted = model._saved(resumable=self.resumable)
-        return [name, parameters, {key: self(value) for key, value in fitted.items()}]
+        saved = model._saved(resumable=self.resumable)
+        entries = (entry for entry in schema.entries_of(name) if f"{entry}_" in saved)
+        return [name, parameters, {entry: self(saved[f"{entry}_"]) for entry in entries}]
 
 
 class MissingFunctionError(ValueError):
@@ -177,29 +176,14 @@ class Builder:
         return {name: self(value) for name, value in fields.items()}
 
     def built(self, part: Part) -> Any:
-        if part.kind == "estimator":
-            return self._estimator(**part.fields)
-        record = _record_named(part.kind)(**part.fields)
-        check_fields(record)
-        return record
+        return self._estimator(**part.fields) if part.kind == "estimator" else schema.built(part)
 
     def _estimator(self, name: str, parameters: dict[str, Any], fitted: dict[str, Any]) -> Any:
-        kind = getattr(elmwood, name)
-        if not issubclass(kind, Estimator) or not all(map(is_fitted_attribute, fitted)):
+        if fitted.keys() - schema.entries_of(name) or not parameters.keys().isdisjoint(_NOT_SAVED):
             raise TypeError(name)
-        if not parameters.keys().isdisjoint(_NOT_SAVED):
-            raise TypeError(name)
-        model = kind(**parameters)
-        vars(model).update(fitted)
+        model = getattr(elmwood, name)(**parameters)
+        vars(model).update({f"{entry}_": value for entry, value in fitted.items()})
         if fitted:
             # A user's function may rightly refuse made-up rows.
             check_model(model, may_run=not self.functions)
         return model
-
-
-def _record_named(name: str) -> Any:
-    """Records are known once imported, and a model may hold parts that another estimator made."""
-    if name not in RECORDS:
-        for public in filter(lambda each: each[0].isupper(), elmwood.__all__):
-            getattr(elmwood, public)
-    return RECORDS[name]

@@ -11,12 +11,10 @@ from elmwood._basis.log_scales import LogScales
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.numbers import Numbers
 from elmwood._data.encoding.table import Table
-from elmwood._records import record
 from elmwood._tracing.graph import NotTraceableError
 from elmwood._tracing.traced import is_traced
 
 
-@record("complex_inputs")
 @dataclass(frozen=True, eq=False)
 class ComplexInputs:
     """`imaginary` scales the imaginary parts of the numbers, which are the leading features.
@@ -55,7 +53,6 @@ class ComplexInputs:
         return replace(both, source=source, n_inputs=both.n_inputs - len(self.imaginary.columns))
 
 
-@record("complex_machine")
 @dataclass(frozen=True, eq=False)
 class ComplexMachine:
     """No holomorphic function is bounded, so scores are clipped to the modulus `reach`."""

@@ -14,7 +14,6 @@ from elmwood._arrays.elementwise import DECAY_FLOOR, clip
 from elmwood._calibration.probabilities import smoothed
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.soundness import are_places, require_sound
-from elmwood._records import record
 from elmwood._solvers.descent import Vector
 from elmwood._solvers.losses import Loss
 
@@ -22,7 +21,6 @@ from elmwood._solvers.losses import Loss
 _COMPILED_FROM = 2**19
 
 
-@record("class_votes")
 @dataclass(frozen=True, eq=False)
 class ClassVotes:
     """Rule i votes for class `classes[i]`, and a class's probability is its share of the votes.

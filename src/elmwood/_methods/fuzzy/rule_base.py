@@ -7,11 +7,9 @@ from elmwood._arrays.backend import Array, namespace
 from elmwood._data.encoding.soundness import require_sound
 from elmwood._methods.fuzzy.conclusions import ClassVotes
 from elmwood._methods.fuzzy.space import InputSpace
-from elmwood._records import record
 from elmwood._tracing.traced import is_traced
 
 
-@record("rule_base")
 @dataclass(frozen=True, eq=False)
 class RuleBase:
     """Rule i fires with the strength exp(log_weights[i] - ½ Σⱼ pᵢⱼ (zⱼ - cᵢⱼ)²).
@@ -69,7 +67,6 @@ class RuleBase:
         self.conclusions.check_shapes(len(self))
 
 
-@record("fuzzy_system")
 @dataclass(frozen=True, eq=False)
 class FuzzySystem:
     """The whole fitted function, from encoded rows to a row of outputs for each.

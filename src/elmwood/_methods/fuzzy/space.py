@@ -13,7 +13,6 @@ from elmwood._arrays.threads import shares
 from elmwood._basis.log_scales import NO_LOG_SCALES, LogScales
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.encoder import EncodedFeature
-from elmwood._records import record
 
 MOST_FEATURES = 2048
 # In training, values further out are clipped here: they would only swamp the gradient's rounding.
@@ -31,7 +30,6 @@ _LEAST_SPARSE_ROWS = 2
 _PLAUSIBLE = 30.0
 
 
-@record("input_space")
 @dataclass(frozen=True, eq=False)
 class InputSpace:
     """z = (x[:, features] - shift) * stretch, for encoded rows x, with some features on `logs`.

@@ -15,7 +15,6 @@ from elmwood._data.blocks.rows import Block, Rows, sample_index
 from elmwood._methods.graphs.graph import NeighbourGraph, sparse_rows
 from elmwood._methods.graphs.nearest import smallest
 from elmwood._methods.graphs.space import MetricSpace
-from elmwood._records import record
 from elmwood._tracing.traced import as_traced, is_traced
 
 _MOST_USED = 10
@@ -28,7 +27,6 @@ _TIES = 0.05
 _LEAST_ALPHA = 1e-8
 
 
-@record("anchors")
 @dataclass(frozen=True, eq=False)
 class Anchors:
     """z @ weights + biases is a point's squared distance from each node, less ‖z‖².
@@ -70,7 +68,6 @@ class Anchors:
         return sparse_rows(to_host(shares), to_host(nodes), self.size)
 
 
-@record("graph_machine")
 @dataclass(frozen=True, eq=False)
 class GraphMachine:
     """Hβ. The outputs of the nodes sum to 1, so it needs no intercept."""

@@ -13,7 +13,6 @@ from elmwood._arrays.linalg import squared_norms
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._methods.hierarchy.codes import without_outliers
 from elmwood._methods.hierarchy.subspace import principal_subspace
-from elmwood._records import record
 
 _WIDEST_PLAIN, _LEAST_AXES = 64, 50
 _ROUNDS = 4
@@ -26,7 +25,6 @@ _NEARLY_ALL = 0.6
 _LEAST_SQUARE = 1e-30
 
 
-@record("tf_idf")
 @dataclass(frozen=True, eq=False)
 class TfIdf:
     """As tf-idf: asinh((x - zero) × rate) × rarity in the chosen columns, brought to length 1."""
@@ -47,7 +45,6 @@ class TfIdf:
         return weighted
 
 
-@record("metric_space")
 @dataclass(frozen=True, eq=False)
 class MetricSpace:
     """x @ axes - origin, where there are `axes`. Rows of `counts` are compared by their angles."""

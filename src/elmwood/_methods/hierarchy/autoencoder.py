@@ -21,14 +21,12 @@ from elmwood._methods.hierarchy.reconstruction import products_of, require_room
 from elmwood._methods.hierarchy.restoring import Restorer
 from elmwood._methods.hierarchy.subspace import mean_of
 from elmwood._methods.k_means import nearest_centres
-from elmwood._records import record
 
 _MOST_NODES, _MOST_WEIGHTS = 600, 2**22
 # With this many rows for each node, a decoder's error is within about 1% of that with all rows.
 _ROWS_A_NODE, _LEAST_DECODED = 100, 50_000
 
 
-@record("autoencoder")
 @dataclass(frozen=True, eq=False)
 class Autoencoder:
     """`codes` is the basis and `decoder` its readout, and `restorer` undoes the encoding."""

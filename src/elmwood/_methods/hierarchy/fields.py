@@ -10,7 +10,6 @@ from elmwood._arrays.memory import require_memory
 from elmwood._basis.base import Basis
 from elmwood._basis.layer import Layer
 from elmwood._data.blocks.rows import Rows
-from elmwood._records import record
 from elmwood._tracing.traced import as_traced
 
 # One strip of responses should stay in a core's cache, but fill a GPU.
@@ -24,7 +23,6 @@ _MOST_PLACES = 32
 _WIDEST_FIELD = 16
 
 
-@record("receptive_fields")
 @dataclass(frozen=True, eq=False)
 class ReceptiveFields(Basis):
     """√(mean of |a·patch + b| around each cell), for each filter (a, b).

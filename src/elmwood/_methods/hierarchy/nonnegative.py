@@ -11,7 +11,6 @@ from elmwood._arrays.elementwise import clip
 from elmwood._arrays.linalg import squared_norms
 from elmwood._arrays.memory import require_memory
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._records import record
 from elmwood._tracing.graph import NotTraceableError
 from elmwood._tracing.traced import is_traced
 
@@ -22,7 +21,6 @@ _COMPILED_FROM = 600
 _WORST = 1e4
 
 
-@record("non_negative_codes")
 @dataclass(frozen=True, eq=False)
 class NonNegativeCodes:
     """A row's code is the mix of the rows of `parts`, with no negative share, nearest to it."""

@@ -12,13 +12,11 @@ from elmwood._data.encoding.cells import kind_of, level_of
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.numbers import fixed_sample
 from elmwood._data.encoding.table import FrameTable, Table
-from elmwood._records import record
 
 _MICROSECONDS_A_DAY = 86_400e6
 _OFFSET = re.compile(r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)\s*$")
 
 
-@record("restorer")
 @dataclass(frozen=True, eq=False)
 class Restorer:
     """What the encoder left out: the `constants` of numeric columns, and `texts` of others.

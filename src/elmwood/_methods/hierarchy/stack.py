@@ -14,7 +14,6 @@ from elmwood._basis.narrow import direct
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.hierarchy.codes import Coding, learn_codes, without_outliers
 from elmwood._methods.hierarchy.subnetworks import grow_subnetworks
-from elmwood._records import record
 from elmwood._solvers.growth.pipeline import Plan, grow
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
 from elmwood._solvers.ridge.solution import HeldOut, Ridge
@@ -27,7 +26,6 @@ _MOST_SUBNETWORKS = 300
 _WIDEST_LINKED = 2048
 
 
-@record("skip_connection")
 @dataclass(frozen=True, eq=False)
 class SkipConnection:
     """The inputs, and then their codes. Sparse rows stay sparse."""

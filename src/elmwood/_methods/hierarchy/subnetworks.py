@@ -14,7 +14,6 @@ from elmwood._basis.transforms import Columns
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.samples import draw_sample
 from elmwood._data.blocks.splits import hold_out
-from elmwood._records import record
 from elmwood._solvers.ridge.ridge import fit_ridge, require_room
 from elmwood._solvers.ridge.solution import HeldOut, Ridge
 
@@ -26,7 +25,6 @@ _HELD_OUT_ONE_IN = 8
 _PATIENCE = 30
 
 
-@record("subnetworks")
 @dataclass(frozen=True, eq=False)
 class Subnetworks(Basis):
     """Each node is the one output of a machine."""

@@ -11,10 +11,8 @@ from elmwood._basis.layer import Layer
 from elmwood._basis.soundness import check_part, width_after
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._methods.network.scales import Scales
-from elmwood._records import record
 
 
-@record("network_inputs")
 @dataclass(frozen=True, eq=False)
 class NetworkInputs:
     """The encoded inputs on their `scales`, or the `transform` and `fixed` nodes of a refined ELM.

@@ -10,7 +10,6 @@ from elmwood._arrays.backend import Array, empty_columns, namespace
 from elmwood._arrays.linalg import product
 from elmwood._arrays.memory import require_memory
 from elmwood._methods.network.activations import ACTIVATIONS
-from elmwood._records import record
 from elmwood._solvers.descent import Vector
 
 # Large starting weights leave ripples that training is slow to remove.
@@ -19,7 +18,6 @@ _FIRST_GAIN, _LAST_GAIN = 0.42, 0.21
 _BYTES_A_WEIGHT = 8 * 64
 
 
-@record("network")
 @dataclass(frozen=True, eq=False)
 class Network:
     """Each of `layers` has a row for each node: its weights, then its bias.

@@ -10,11 +10,9 @@ from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.encoding.targets import MARGIN, range_of
 from elmwood._methods.network.features import NetworkInputs
 from elmwood._methods.network.layers import Network
-from elmwood._records import record
 from elmwood._tracing.traced import is_traced
 
 
-@record("output_bounds")
 @dataclass(frozen=True, eq=False)
 class OutputBounds:
     """Keeps scores near the targets inside the training ranges, and at most linear outside.
@@ -39,7 +37,6 @@ class OutputBounds:
         return xp.minimum(xp.maximum(scores, least - margin), most + margin)
 
 
-@record("network_machine")
 @dataclass(frozen=True, eq=False)
 class NetworkMachine:
     """The whole fitted function. `offset` is added to the network's scores."""

@@ -7,7 +7,6 @@ import numpy as np
 from elmwood._arrays.backend import Array, is_sparse, like, namespace
 from elmwood._basis.log_scales import LogScales, learn_log_scales
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 
 KNEE = 32.0
 _MOST_JUDGED, _ROWS_A_JUDGED = 48, 8
@@ -16,7 +15,6 @@ _MOST_JUDGED, _ROWS_A_JUDGED = 48, 8
 _CLEAR_GAIN, _LEAST_SHARE = 50.0, 0.1
 
 
-@record("network_scales")
 @dataclass(frozen=True, eq=False)
 class Scales:
     """The inputs with their `logs`, and then those in `repeated` as they were, times `factors`.

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from elmwood._arrays.backend import Array
-from elmwood._records import record
 
 
-@record("growth")
 @dataclass(frozen=True, eq=False)
 class Growth:
     """`sizes` and `errors` are each round's node count and held-out loss, which starts at 1.

@@ -8,8 +8,6 @@ from elmwood._basis.layer import Machine
 from elmwood._data.blocks.rows import Rows
 from elmwood._solvers.norms.pilot import PilotData, ReweightedRows
 
-Guide = ReweightedRows
-
 _MAX_LAYERS = 3
 _HOPELESS = 1.05
 

@@ -12,7 +12,6 @@ from elmwood._basis.layer import Machine
 from elmwood._basis.types import TYPES
 from elmwood._data.encoding.boxes import Box, ColumnSpace, rounded_down
 from elmwood._data.encoding.targets import Values
-from elmwood._records import record
 from elmwood._solvers.proofs import taylor
 from elmwood._solvers.proofs.enclosure import can_enclose, least_sum
 from elmwood._solvers.proofs.system import ConstraintSystem, Inequality, system_of
@@ -26,7 +25,6 @@ _BY_CLIPPING = "by clipping the output"
 _BY_EVALUATION = "by evaluation, to within rounding"
 
 
-@record("proof")
 @dataclass(frozen=True)
 class Proof:
     """One constraint's. It holds with at least `margin` to spare, in its own units.
@@ -52,7 +50,6 @@ class Proof:
         return f"{self.constraint}: VIOLATED by {-self.margin:.3g} at {where}"
 
 
-@record("limit")
 @dataclass(frozen=True, eq=False)
 class Limit:
     """`output` is clipped to `low` and `high` within `box`, or everywhere if that is None."""
@@ -63,7 +60,6 @@ class Limit:
     box: Box | None
 
 
-@record("certificate")
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
     """True if every constraint is proved, in exact arithmetic, over its whole region.

@@ -11,7 +11,6 @@ from elmwood._arrays.backend import Array
 from elmwood._data.blocks.copies import row_keys
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.kept import KeptRows
-from elmwood._records import record
 from elmwood._solvers.stream.state import Predictor, Statistics
 
 SETTLING_ROWS = 1000
@@ -21,7 +20,6 @@ FEWEST_BEYOND = 16
 _MOST_ROWS = 4000
 
 
-@record("batch")
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Raw rows, whose `weights` have faded by `ages`, as those before them have by `fading`."""
@@ -61,7 +59,6 @@ class Batch:
         return hashed.hexdigest()
 
 
-@record("replay_buffer")
 @dataclass(frozen=True, eq=False)
 class ReplayBuffer:
     """`model` and `statistics` are the base: the stream without the `batches`, of `n_rows` rows.

@@ -128,13 +128,13 @@ def _turn_into_levels(learner: Learner, column: int) -> None:
     values = np.arange(np.ceil(low - 1e-3), high + 1e-3)
     levels = (*map(level_of, values), *[None] * (place in numbers.missing_indicators))
     category = Category(column, levels, len(levels), np.zeros((0, 0)), (1,) * len(levels))
-    gaps = numbers.missing_indicators[numbers.missing_indicators != place]
+    indicated = numbers.missing_indicators[numbers.missing_indicators != place]
     columns, centre, scale = (
         np.delete(each, place) for each in (numbers.columns, numbers.centre, numbers.scale)
     )
     new = replace(
         old,
-        numbers=Numbers(columns, centre, scale, gaps - (gaps > place)),
+        numbers=Numbers(columns, centre, scale, indicated - (indicated > place)),
         categories=tuple(sorted([*old.categories, category], key=lambda each: each.column)),
     )
     places, indicators = places_of(old, new), np.flatnonzero(new.owners() == column)

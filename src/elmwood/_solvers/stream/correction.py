@@ -14,7 +14,6 @@ import scipy.optimize
 from elmwood._arrays.backend import Array
 from elmwood._basis.layer import Machine
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 from elmwood._solvers.conjugate import ConjugateDirections
 
 type Solver = Callable[[Array], Array]
@@ -30,7 +29,6 @@ _TOLERANCE = 1e-4
 _LENGTHS = np.append(1.5 ** -np.arange(47.0), 0)
 
 
-@record("correction")
 @dataclass(frozen=True, eq=False)
 class Correction:
     """`curvature` is the rows' mean under log loss, and None under squared loss.

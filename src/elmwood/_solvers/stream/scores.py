@@ -3,13 +3,11 @@
 from dataclasses import dataclass, replace
 
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 
 _WINDOW = 1000
 _FEWEST = 20
 
 
-@record("recent_scores")
 @dataclass(frozen=True, eq=False)
 class RecentScores:
     """The latest rows' scores from just before each was learnt, with their targets.

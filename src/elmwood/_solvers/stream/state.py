@@ -13,13 +13,11 @@ from elmwood._data.encoding.boxes import Box
 from elmwood._data.encoding.encoder import Encoder
 from elmwood._data.encoding.extension import Constants, Known
 from elmwood._data.encoding.soundness import check_encoder
-from elmwood._records import record
 from elmwood._solvers.stream.correction import Correction
 from elmwood._solvers.stream.scores import RecentScores
 from elmwood._solvers.stream.tracker import Tracker
 
 
-@record("predictor")
 @dataclass(eq=False)
 class Predictor:
     """The parts of the fitted model. Wide sparse rows have no `span`."""
@@ -36,7 +34,6 @@ class Predictor:
         check_part(self.machine, self.encoder.width)
 
 
-@record("statistics")
 @dataclass(eq=False)
 class Statistics:
     """What is kept of the rows so far: they are in the `tracker` or, without one, in `sums`.

@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 
 from elmwood._arrays.backend import Array
 from elmwood._data.blocks.rows import Block
-from elmwood._records import record
 from elmwood._solvers.stream.buffer import ReplayBuffer
 from elmwood._solvers.stream.state import Statistics
 from elmwood._solvers.stream.warmup import Warmup
 
 
-@record("stream")
 @dataclass(eq=False)
 class Stream:
     """It `has_begun` once it has been updated. Until then it holds what `fit` left for it.

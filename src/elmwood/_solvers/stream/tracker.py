@@ -17,7 +17,6 @@ from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky, solve_cholesky
 from elmwood._data.blocks.rows import Block
 from elmwood._data.blocks.updates import Sums, as_moments, faded, merged, sums_like
-from elmwood._records import record
 from elmwood._solvers.ridge.alpha import best_alpha
 from elmwood._solvers.ridge.path import RidgePath
 from elmwood._solvers.ridge.solution import Ridge
@@ -26,7 +25,6 @@ from elmwood._solvers.ridge.solution import Ridge
 _MOST_LEVERAGE = 1e8
 
 
-@record("spectrum")
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The ridge problem of `sums`, made diagonal by `vectors`, about `centre`.
@@ -82,7 +80,6 @@ class Spectrum:
         return 1 / diagonal
 
 
-@record("tracker")
 @dataclass(frozen=True, eq=False)
 class Tracker:
     """`rows` holds √w [1, h, t] for the rows since `spectrum`, in its coordinates.

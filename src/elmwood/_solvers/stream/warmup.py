@@ -19,7 +19,6 @@ from elmwood._data.encoding.new_classes import in_coding
 from elmwood._data.encoding.soundness import check_encoder
 from elmwood._data.encoding.table import Table
 from elmwood._data.encoding.targets import Values
-from elmwood._records import record
 from elmwood._solvers.stream.buffer import SETTLING_ROWS
 from elmwood._solvers.stream.state import Predictor
 
@@ -32,7 +31,6 @@ _PROBES_A_NODE = 8
 _PROBE_RIDGE = 1e-3
 
 
-@record("sketch")
 @dataclass(frozen=True, eq=False)
 class Sketch:
     """What a plain file keeps of those rows: their sums, and a histogram of each column.
@@ -78,7 +76,6 @@ class Sketch:
         return mapped(sums, matrix, new.mean(axis=0) - centre @ matrix)
 
 
-@record("warmup")
 @dataclass(frozen=True, eq=False)
 class Warmup:
     """The `rows` follow those of the `sketch`. The nodes were last drawn from `n_used` of all.
