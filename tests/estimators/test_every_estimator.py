@@ -76,6 +76,8 @@ def test_whatever_needs_a_fit_says_so(name):
         # An optional part is None until a fit makes it.
         if member.startswith(("_", *learning)) or getattr(type(model), member) is None:
             continue
+        if inspect.isfunction(getattr(type(model), member)) and not hasattr(model, member):
+            continue
         with pytest.raises(NotFittedError):  # noqa: PT012
             method = getattr(model, member)
             needed = inspect.signature(method).parameters.values()

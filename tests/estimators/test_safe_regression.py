@@ -142,7 +142,7 @@ def test_a_target_that_moves_every_prediction_is_named(typed, rng):
 
 
 def test_a_sample_of_many_outliers_keeps_their_total(rng, monkeypatch):
-    monkeypatch.setattr(outliers, "_MOST_DRAWN", 300)
+    monkeypatch.setattr(outliers, "_MAX_DRAWN", 300)
     x, w = rng.normal(size=(20_000, 3)), rng.uniform(1, 3, 20_000)
     t = rng.lognormal(3, 1, (20_000, 1)) * (rng.random((20_000, 1)) < 0.1)
     sample = Block(x[:1000], t[:1000], np.ones(1000))

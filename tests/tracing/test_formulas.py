@@ -60,16 +60,16 @@ def test_a_traced_formula_computes_what_numpy_does(name):
 def test_its_gradient_matches_central_differences_in_blocks_of_any_size(name, monkeypatch):
     formula = FORMULAS[name]
     slopes = np.stack([formula(X + h) - formula(X - h) for h in 1e-6 * np.eye(4)], -1) / 2e-6
-    np.testing.assert_allclose(gradient.input_gradients(formula, X), slopes, 1e-6, 1e-7)
+    np.testing.assert_allclose(gradient.jacobian_of(formula, X.shape[1])(X), slopes, 1e-6, 1e-7)
     monkeypatch.setattr(gradient, "_BLOCK_CELLS", 1)
-    np.testing.assert_allclose(gradient.input_gradients(formula, X), slopes, 1e-6, 1e-7)
+    np.testing.assert_allclose(gradient.jacobian_of(formula, X.shape[1])(X), slopes, 1e-6, 1e-7)
 
 
 def test_kinks_have_the_slope_on_their_right_and_cusps_none():
     def formula(x):
         return np.hstack([x.clip(0, 1), x.clip(-1, 0), np.arcsinh(x), np.sqrt(x * x)])
 
-    assert gradient.input_gradients(formula, np.zeros((1, 1))).ravel().tolist() == [1, 0, 1, 0]
+    assert gradient.jacobian_of(formula, 1)(np.zeros((1, 1))).ravel().tolist() == [1, 0, 1, 0]
 
 
 def test_a_graph_holds_only_the_primitives_that_its_outputs_need():

@@ -18,7 +18,7 @@ from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.samples import random_keys
 from elmwood._data.encoding.targets import MARGIN
 
-_MOST_DRAWN = 2048
+_MAX_DRAWN = 2048
 _CHANCE, _ONSET = 0.05, 0.9
 # Ramps that are nearly alike share a weight, where they could have huge ones that cancel.
 _RESOLVED = 0.1
@@ -96,7 +96,7 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
 
     def merge(*parts: _Drawn) -> _Drawn:
         blocks, priorities, weights = zip(*parts, strict=True)
-        order = np.argsort(-(joint := np.concatenate(priorities)))[: _MOST_DRAWN + 1]
+        order = np.argsort(-(joint := np.concatenate(priorities)))[: _MAX_DRAWN + 1]
         return _Drawn(Block.stack(blocks)[order], joint[order], sum(weights))
 
     def task(blocks: Iterator[Block]) -> _Drawn:
@@ -107,5 +107,5 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
         task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
     )
     block, priorities, weight = merge(drawn)
-    block, threshold = block[:_MOST_DRAWN], priorities[_MOST_DRAWN:].sum()
+    block, threshold = block[:_MAX_DRAWN], priorities[_MOST_DRAWN:].sum()
     return replace(block, w=block.w * np.maximum(threshold / sizes(block), 1) / weight)
