@@ -107,5 +107,5 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
         task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
     )
     block, priorities, weight = merge(drawn)
-    block, threshold = block[:_MAX_DRAWN], priorities[_MOST_DRAWN:].sum()
+    block, threshold = block[:_MAX_DRAWN], priorities[_MAX_DRAWN:].sum()
     return replace(block, w=block.w * np.maximum(threshold / sizes(block), 1) / weight)
