@@ -1,5 +1,6 @@
 """What must hold for every estimator, under hard input and hard use."""
 
+import doctest
 import inspect
 import multiprocessing
 import os
@@ -150,3 +151,10 @@ def test_a_forked_child_goes_on_working():
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+@every_estimator
+def test_the_docstrings_example_runs(name):
+    example = doctest.DocTestParser().get_doctest(getattr(elmwood, name).__doc__, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0

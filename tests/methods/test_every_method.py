@@ -1,7 +1,5 @@
 """What each method gains from the base classes: intervals, gradients and the training ranges."""
 
-import doctest
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -134,12 +132,3 @@ def test_rows_outside_the_training_ranges_are_told(model):
     expected = ((X.min(axis=0) > NEW_X) | (X.max(axis=0) < NEW_X)).any(axis=1)
     assert expected.any()
     assert (fitted(model).outside_training(NEW_X) == expected).all()
-
-
-@pytest.mark.parametrize(
-    "kind", dict.fromkeys([*map(type, REGRESSORS + CLASSIFIERS), e.ELMClustering, e.ELMAutoencoder])
-)
-def test_the_docstrings_example_runs(kind):
-    example = doctest.DocTestParser().get_doctest(kind.__doc__, {}, kind.__name__, None, None)
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert attempted > failed == 0

@@ -360,7 +360,7 @@ class ELMAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimato
         node = "linear" if isinstance(codes, NonNegativeCodes) else codes.groups[0].label()
         decoder = "linear"
         if n_nodes := self.machine_.decoder.layer.size - self.n_components_:
-            decoder = f"direct links, and {n_nodes:,} nodes"
+            decoder = f"direct connections, and {n_nodes:,} nodes"
         return [
             f"Codes: {self.n_components_:,} ({self.kind}, {node}), after {self.n_iter_:,} rounds",
             f"Weights that are zero: {np.mean(self.components_ == 0):.0%}",

@@ -10,10 +10,19 @@ from elmwood._estimators.elm import ELM
 class ELMClassifier(ELM, ScoredClassifier):
     """An extreme learning machine for classes, or for several 0/1 labels a row.
 
-    The readout is fitted to 0/1 targets. The parameters are those of `ELMRegressor`, and:
+    Grown nodes are fitted by log loss, and others by least squares on 0/1 targets. The attributes
+    are those of `ELMRegressor`, with `classes_`. The parameters are those of `ELMRegressor`, and:
 
     class_weight : None, "balanced" or a dict from label to weight
     constraints : None, or a list of `Monotonic` constraints on the second of two classes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from elmwood import ELMClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ELMClassifier(random_state=0).fit(X, y).predict(X[::50])
+    array([0, 1, 2])
     """
 
     _multilabel = True

@@ -65,6 +65,32 @@ class ELMRegressor(ELM, Regressor):
     dtype : "auto", "float32" or "float64"
     device : "cpu", "torch" (PyTorch on the CPU), "cuda" or "cuda:N"
     verbose : bool, or a function of (stage, done, total)
+
+    Attributes
+    ----------
+    n_nodes_, alpha_, solver_, n_iter_ : int, float, str, int
+        What was given or chosen.
+    weights_, biases_ : arrays of shape (features, nodes) and (nodes,)
+    beta_, intercept_ : arrays
+        The readout, on the outputs of `hidden_layer_`.
+    growth_ : None, or the size and held-out loss of each round
+    feature_importances_ : array of shape (columns,), for a grown model
+    certificate_ : None, or the proof of the constraints
+
+    References
+    ----------
+    .. [1] G.-B. Huang, Q.-Y. Zhu and C.-K. Siew, "Extreme learning machine: theory and
+       applications", Neurocomputing 70 (2006), 489–501.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from elmwood import ELMRegressor
+    >>> X, y = make_friedman1(300, 5, noise=1, random_state=0)
+    >>> model = ELMRegressor(random_state=0).fit(X[:200], y[:200])
+    >>> low, high = model.predict_interval(X[200:], coverage=0.9)
+    >>> model.score(X[200:], y[200:]) > 0.8
+    True
     """
 
     def __init__(

@@ -95,6 +95,12 @@ class HiddenLayer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, WithNodes):
 
     The parameters are those of `ELMRegressor`. Here "auto" means 100 tanh nodes, and `y` is
     used only by `init="pairs"`.
+
+    Examples
+    --------
+    >>> from elmwood import HiddenLayer
+    >>> HiddenLayer(20).fit_transform([[0, 1], [1, 3], [2, 2]]).shape
+    (3, 20)
     """
 
     machine_: Layer
