@@ -181,7 +181,7 @@ def test_the_program_agrees_with_slsqp(seed):
     expected = scipy.optimize.minimize(
         lambda x: x @ gram @ x / 2 - right @ x, inside, constraints=constraints, tol=1e-12
     )
-    assert np.allclose(program.solve(rows, least).x, expected.x, atol=1e-5)
+    assert np.allclose(program.solve(rows, least)[0], expected.x, atol=1e-5)
     assert program.solve(np.vstack([rows[0], -rows[0]]), np.ones(2)) is None
 
 

@@ -55,11 +55,11 @@ def test_extending_the_factor_equals_forward_selection(team, rng):
             min(set(range(20)) - set(expected), key=lambda j: objective([*expected, j]))
         )
     factor = whole_factor(present, team)
-    choice = factor.extend(
+    chosen, gains = factor.extend(
         candidates, np.zeros(20, "f4"), -candidates @ y, -present @ y, count=6, chance_gain=np.inf
     )
-    assert choice.numbers.tolist() == expected
-    assert choice.gains.sum() == pytest.approx(objective([]) - objective(expected), rel=1e-4)
+    assert chosen.tolist() == expected
+    assert gains.sum() == pytest.approx(objective([]) - objective(expected), rel=1e-4)
     afresh = whole_factor(np.vstack([present, candidates[expected]]), team)
     np.testing.assert_allclose(factor.lower, afresh.lower, atol=1e-4)
 
@@ -69,10 +69,10 @@ def test_a_node_is_chosen_only_if_its_weight_may_go_downhill(team, rng):
     gradients = -candidates @ (candidates.T @ [[4.0], [3], [-2], [-1]])
     signs = AllowedSigns(np.array([0, 1, 1, 1], bool), np.array([1, 0, 0, 1], bool))
     factor, means, at_rest = whole_factor(constant, team), np.zeros(4, "f4"), np.zeros((1, 1))
-    chosen = factor.extend(
+    chosen, _ = factor.extend(
         candidates, means, gradients, at_rest, count=4, chance_gain=np.inf, signs=signs
     )
-    assert chosen.numbers.tolist() == [1, 3]
+    assert chosen.tolist() == [1, 3]
 
 
 def test_pruning_drops_idle_nodes_and_solves_again_without_them(team, rng):

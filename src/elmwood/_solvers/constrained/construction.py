@@ -11,8 +11,7 @@ from elmwood._basis.layer import Layer, Machine
 from elmwood._basis.steps import Steps
 from elmwood._data.blocks.progress import Progress
 from elmwood._data.blocks.rows import Rows
-from elmwood._solvers.constrained.newton import minimise
-from elmwood._solvers.constrained.program import with_exact_equalities
+from elmwood._solvers.constrained.program import minimise, with_exact_equalities
 from elmwood._solvers.constrained.signed import SignedNodes, StepSigns, solve_signed, summed
 from elmwood._solvers.constrained.steps import StepFamily, plain_steps
 from elmwood._solvers.growth.rounds import Folds, best_round, splits_of
@@ -162,10 +161,8 @@ def _no_room(system: ConstraintSystem, violations: Array | None) -> ProofError:
     soft: list[Inequality | Equality] = [*summed(system), *system.equalities]
     if violations is not None:
         soft = [soft[k] for k in np.flatnonzero(violations >= 0.05 * violations.max(initial=0))]
-    involved = [
-        each.source
-        for each in soft + [inequality for inequality in system.inequalities if inequality.is_sign]
-    ]
+    involved = [each.source for each in soft]
+    involved += [each.source for each in system.inequalities if each.is_sign]
     return ProofError(
         f"No model was found that meets {system.listed(involved)}. Either they are "
         "contradictory, or they leave too little room for a proof. Loosen or drop one."

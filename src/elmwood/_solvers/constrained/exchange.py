@@ -5,10 +5,10 @@ import numpy as np
 from elmwood._arrays.backend import Array
 from elmwood._basis.layer import Layer, Machine
 from elmwood._data.blocks.rows import Block, Rows
-from elmwood._solvers.constrained.newton import minimise
 from elmwood._solvers.constrained.program import (
     QuadraticProgram,
     equality_rows,
+    minimise,
     with_exact_equalities,
 )
 from elmwood._solvers.losses import Loss, SquaredLoss
@@ -50,9 +50,8 @@ class Exchange:
         for inequality in system.inequalities:
             # Stretching and clipping puts points on the faces and corners, where the worst lie.
             shares = rng.uniform(-0.2, 2.2, (_POOL, len(inequality.box.low))).clip(0, 2)
-            self._watch(
-                inequality, np.unique(inequality.box.low + shares * inequality.box.radius, axis=0)
-            )
+            points = inequality.box.low + shares * inequality.box.radius
+            self._watch(inequality, np.unique(points, axis=0))
 
     def solve(self, margin: float = _MARGINS[0]) -> bool:
         """Minimise the loss with every watched point inside, by at least half the margin."""
@@ -118,10 +117,10 @@ class Exchange:
             found = program.solve(self.pool[self.working], self.floors[self.working] + margin)
             if found is None:
                 return None
-            room = self.pool @ found.x - self.floors
-            self.tight = self.working[found.duals > 0]
+            x, duals = found
+            room, self.tight = self.pool @ x - self.floors, self.working[duals > 0]
             if not len(failing := np.flatnonzero(room < margin / 2)):
-                return found.x.reshape(self.weights.shape)
+                return x.reshape(self.weights.shape)
             # The very worst points are neighbours, so others are drawn too.
             priorities = (margin - room[failing]) * self.rng.random(len(failing)) ** 2
             added = np.append(failing[np.argsort(-priorities)[:_ADDED]], room.argmin())
@@ -142,12 +141,10 @@ class Exchange:
 
 def _room(inequality: Inequality, system: ConstraintSystem) -> float:
     """The unit of margins: less than the inequality's own if its other end is near."""
-    others = (
-        s
-        for s in system.inequalities
-        if s.source == inequality.source and s.outputs == inequality.outputs
-    )
     widths = [
-        5 * (inequality.offset + other.offset) for other in others if other.sign != inequality.sign
+        5 * (inequality.offset + other.offset)
+        for other in system.inequalities
+        if (other.source, other.outputs) == (inequality.source, inequality.outputs)
+        and other.sign != inequality.sign
     ]
     return min([inequality.unit, *(width for width in widths if width > 0)])

@@ -145,9 +145,8 @@ class _Search:
             raise
         if system.joins_outputs:
             # The held-out scores are moved as far as those inequalities have moved the model.
-            apart = replace(
-                system, inequalities=tuple(s for s in system.inequalities if len(s.outputs) == 1)
-            )
+            single = tuple(each for each in system.inequalities if len(each.outputs) == 1)
+            apart = replace(system, inequalities=single)
             moved = machine(tested.x) - self._solve(unsolved, apart, loss)(tested.x)
             held_out = replace(held_out, x=held_out.x + moved)
         verdicts = [verdict_on(machine, inequality) for inequality in system.inequalities]
@@ -166,16 +165,9 @@ class _Search:
             if (smooth := self._exchange()) and (found := self._proved(smooth, self.trial, budget)):
                 return found
         layer = HOST.put(settings.random_layer(rows, self._n_random(), self.rng))
-        are_signs = all(
-            inequality.is_sign and can_enclose(layer, inequality)
-            for inequality in system.inequalities
-        )
-        if (
-            isinstance(settings.init, Layer)
-            or system.equalities
-            or self.n_outputs > 1
-            or not are_signs
-        ):
+        is_given = isinstance(settings.init, Layer)
+        are_signs = all(each.is_sign and can_enclose(layer, each) for each in system.inequalities)
+        if is_given or system.equalities or self.n_outputs > 1 or not are_signs:
             return None
         layer = Layer(tuple(self._aligned(group) for group in layer.groups))
         may_rise, may_fall = allowed_signs(layer, system.inequalities)

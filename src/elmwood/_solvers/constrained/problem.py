@@ -55,12 +55,7 @@ def constrained_problem(rows: Rows, settings: FitSettings) -> ConstrainedProblem
     refuse_contradictions(system)
     # A proof covers a row with missing values if their draws stay in the region, and stand still
     # while a derivative's column moves.
-    named = {
-        int(j)
-        for inequality in system.inequalities
-        for term in inequality.terms
-        for j in term.features
-    }
+    named = {int(j) for each in system.inequalities for term in each.terms for j in term.features}
     encoder = encoder.imputing_within(span.low, span.high, named)
     unprovable = _unprovable_nodes(settings)
     # With few features, bounds in a region are proved, since clipping there would jump.

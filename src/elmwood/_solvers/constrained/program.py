@@ -1,6 +1,9 @@
-"""Least squares under linear constraints, as Lawson and Hanson's least-distance problem."""
+"""Least squares under linear constraints, as Lawson and Hanson's least-distance problem.
 
-from dataclasses import dataclass
+Any smooth convex loss is a sequence of such quadratic programs.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
@@ -9,17 +12,14 @@ import scipy.optimize
 from elmwood._arrays.backend import Array
 from elmwood._arrays.linalg import cholesky, solve_lower, squared_norms
 from elmwood._basis.layer import Layer
+from elmwood._data.blocks.rows import Block, Rows
+from elmwood._solvers.growth.readout import MIN_CURVATURE
+from elmwood._solvers.losses import Loss, SquaredLoss
 from elmwood._solvers.proofs.system import Equality
 
 _RESOLUTION = 1e-13
-
-
-@dataclass(frozen=True)
-class ProgramSolution:
-    """`duals` are the inequalities' multipliers, which are 0 where there is room to spare."""
-
-    x: Array
-    duals: Array
+_MAX_STEPS = 100
+_TOLERANCE = 1e-4
 
 
 class QuadraticProgram:
@@ -38,8 +38,8 @@ class QuadraticProgram:
             self.fixed = scipy.linalg.orth(rows.T)
             self.is_consistent = bool(np.allclose(rows @ self.best, targets, 1e-7, 1e-7))
 
-    def solve(self, rows: Array, least: Array) -> ProgramSolution | None:
-        """The minimum with rows @ x ≥ least, or None if there is no such x."""
+    def solve(self, rows: Array, least: Array) -> tuple[Array, Array] | None:
+        """The minimum with rows @ x ≥ least and the multipliers, or None if there is no such x."""
         if not self.is_consistent:
             return None
         rows = self._whitened(rows)
@@ -58,7 +58,7 @@ class QuadraticProgram:
                 unit = length
             if (rows @ step - needs).min() < -1e-6 * unit:
                 return None
-        return ProgramSolution(solve_lower(self.factor, self.best + step, transposed=True), duals)
+        return (solve_lower(self.factor, self.best + step, transposed=True), duals)
 
     def leverages(self, hidden: Array, active: Array) -> Array:
         """How far each row of `hidden` moves its own fit, while the `active` rows stay tight."""
@@ -92,9 +92,8 @@ def equality_rows(
         row[:, equality.output] = np.append(1, layer(equality.point[None, :]))
     for output, row in enumerate(rows[len(equalities) :]):
         row[0, output] = 1
-    return rows, np.append(
-        [equality.target for equality in equalities], np.zeros(len(rows) - len(equalities))
-    )
+    targets = [equality.target for equality in equalities]
+    return rows, np.append(targets, np.zeros(len(rows) - len(equalities)))
 
 
 def with_exact_equalities(
@@ -112,4 +111,43 @@ def with_exact_equalities(
             errors = targets - rows.reshape(len(equalities), -1) @ weights.ravel()
             change = np.linalg.lstsq(scaled, errors, 1e-9)[0].clip(-0.1, 0.1)
             weights += change.reshape(weights.shape) * freedom
+    return weights
+
+
+def minimise(
+    rows: Rows,
+    layer: Layer,
+    loss: Loss,
+    ridges: Array,
+    weights: Array,
+    solve: Callable[[Array, Array], Array | None],
+) -> Array | None:
+    """The weights that minimise Σ w loss + Σ ridges β² / 2, or None if `solve` finds none.
+
+    `weights` are (intercept and nodes, outputs), for the last outputs of `rows`, and give the
+    start. `solve(grams, right)` minimises βᵀ gram β / 2 - rightᵀ β, summed over the outputs, under
+    the constraints. Each step is a pass over the rows, and squared loss needs one.
+    """
+    size, n_outputs = weights.shape
+    is_quadratic = isinstance(loss, SquaredLoss)
+
+    def on_block(block: Block) -> list[Array]:
+        hidden, w = np.ones((size, len(block))), block.weights()
+        layer.write(block.x, hidden[1:].T)
+        targets = block.t[:, -n_outputs:].T
+        losses, mean = loss.evaluate(weights.T @ hidden, targets)
+        gradient = hidden @ (loss.gradient(mean, targets) * w).T
+        roots = np.sqrt(np.maximum(loss.hessian(mean, targets), MIN_CURVATURE) * w)
+        grams = [(part := hidden * each) @ part.T for each in roots[: 1 if is_quadratic else None]]
+        return [np.array(grams), gradient, losses @ w]
+
+    for _ in range(1 if is_quadratic else _MAX_STEPS):
+        grams, gradient, total = rows.sum(on_block, width=size, stage="Summing rows")
+        right = np.matvec(grams, weights.T).T - gradient
+        grams = np.broadcast_to(grams + np.diag(np.append(0, ridges)), (n_outputs, size, size))
+        if (found := solve(grams, right)) is None:
+            return None
+        step, weights = (found - weights).T, found
+        if np.vdot(step, np.matvec(grams, step)) < _TOLERANCE * total:
+            break
     return weights

@@ -78,21 +78,20 @@ def solve_signed(
     rows, least = [np.eye(size, len(whole))[bound] * signs[bound, None]], [np.zeros(len(bound))]
     for inequality, slack in zip(inequalities, slacks, strict=False):
         low, high = enclose(layer, inequality, cells_of(inequality), n_outputs)
-        worst = (
-            np.where(signs < 0, high[:, places, owners], low[:, places, owners]) / inequality.unit
-        )
-        rows.append(np.hstack([worst, np.tile(slack, (len(worst), 1))]))
+        worst = np.where(signs < 0, high[:, places, owners], low[:, places, owners])
+        rows.append(np.hstack([worst / inequality.unit, np.tile(slack, (len(worst), 1))]))
         least.append(np.full(len(worst), CLEARANCE - inequality.offset / inequality.unit))
     if (answer := program.solve(np.vstack(rows), np.concatenate(least))) is None:
         return None
-    on_signs, *duals = np.split(answer.duals, np.cumsum([len(each) for each in least[:-1]]))
-    x = answer.x[:size]
+    solution, multipliers = answer
+    on_signs, *duals = np.split(multipliers, np.cumsum([len(each) for each in least[:-1]]))
+    x = solution[:size]
     x[bound[(on_signs > 0) | (x[bound] * signs[bound] < 1e-12)]] = 0
     weights = np.zeros(right.shape)
     weights[places, owners] = x
     duals = [each / inequality.unit for each, inequality in zip(duals, inequalities, strict=True)]
-    equality_duals = _PENALTY * grams[0, 0, 0] * answer.x[size + len(inequalities) :]
-    return SignedSolution(weights, duals, np.abs(answer.x[size:]), equality_duals)
+    equality_duals = _PENALTY * grams[0, 0, 0] * solution[size + len(inequalities) :]
+    return SignedSolution(weights, duals, np.abs(solution[size:]), equality_duals)
 
 
 class StepSigns:
@@ -127,9 +126,8 @@ class StepSigns:
             rising -= duals[tight] @ low[priced]
             falling -= duals[tight] @ high[priced]
         if equalities:
-            pinned = self.equality_duals @ HOST.put(layer)(
-                np.array([equality.point for equality in equalities])
-            )
+            points = np.array([equality.point for equality in equalities])
+            pinned = self.equality_duals @ HOST.put(layer)(points)
             rising, falling = rising - pinned, falling - pinned
         rises = may_rise & (~may_fall | (-rising > falling))
         signs = AllowedSigns(rises | is_free, (may_fall & ~rises) | is_free)

@@ -52,11 +52,10 @@ class Secant(Measured):
     def precondition(self, gradient: Vector) -> Vector:
         """B⁻¹ times the gradient: the two-loop recursion, with each loop as a matrix product."""
         first = self._inverse.dot(self._steps.dot(gradient))
-        result = gradient - first.dot(self._changes)
+        result: Vector = gradient - first.dot(self._changes)
         result *= self._inverse_diagonal
         result += (first - self._changes.dot(result)).dot(self._inverse).dot(self._steps)
-        preconditioned: Vector = result
-        return preconditioned
+        return result
 
     def observe(self, here: Point, trial: Point, length: float, accepted: bool) -> bool:
         step, change = trial.x - here.x, trial.gradient - here.gradient

@@ -62,9 +62,6 @@ class Offspring[Nodes: Group]:
             self.parents.take(draw_index(self.odds, each * count, screen.rng))
             for each in TUNING.offspring
         )
-        far = (
-            evolution.move(screen, second)
-            if evolution.move
-            else evolution.draw(screen, second.size)
-        )
+        move = evolution.move
+        far = move(screen, second) if move else evolution.draw(screen, second.size)
         return evolution.evolved(screen, evolution.mutate(screen, first).join([far]), count)

@@ -1,6 +1,5 @@
 """The Cholesky factor of the nodes so far, which is extended as nodes are chosen."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +26,6 @@ class AllowedSigns(NamedTuple):
     def required(self) -> Array:
         """1 or -1 for each node, or 0 if it may take either."""
         return np.subtract(self.positive, self.negative, dtype=int)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The `numbers` of the chosen candidates, and twice the fall in loss that each should give."""
-
-    numbers: Array
-    gains: Array
 
 
 class GramFactor:
@@ -80,9 +71,10 @@ class GramFactor:
         chance_gain: float,
         min_gain: float = 0.0,
         signs: AllowedSigns | None = None,
-    ) -> Selection:
+    ) -> tuple[Array, Array]:
         """Forward selection of up to `count` of the candidates `hidden - means`.
 
+        Gives their numbers, and twice the fall in loss that each should give.
         `chance_gain` is the gain that the best of many useless candidates would show.
         """
         weighted = self._weighted(hidden, means)
@@ -104,7 +96,7 @@ class GramFactor:
         lower[:size, :size], lower[size:, :size] = self.lower, along[:, chosen].T
         lower[size:, size:] = pivots.lower()
         self.lower = lower
-        return Selection(chosen, gains)
+        return chosen, gains
 
     def eliminate(self, beta: Array, min_gain: float) -> tuple[Array, Array]:
         """Nodes that each gain less than `min_gain`, and the β that does best without them."""

@@ -9,6 +9,7 @@ from scipy import sparse
 from elmwood._arrays.backend import Array, Backend, Matrix, dense, is_sparse
 from elmwood._arrays.linalg import squared_norms
 from elmwood._basis.base import Group
+from elmwood._basis.centres import squared_distances
 from elmwood._basis.dense import Projection, Radial
 from elmwood._basis.draw import NodeSampler
 from elmwood._basis.narrow import direct
@@ -18,7 +19,6 @@ from elmwood._data.blocks.ranges import ranges_of
 from elmwood._data.blocks.rows import Block
 from elmwood._data.encoding.targets import MARGIN
 from elmwood._solvers.growth import local
-from elmwood._solvers.growth.prototypes import squared_distances
 from elmwood._solvers.growth.screening import Screen, draw_index
 from elmwood._solvers.growth.tuning import TUNING
 

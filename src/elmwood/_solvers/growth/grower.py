@@ -1,32 +1,21 @@
 """One growing model: each round draws candidates, keeps the best, and solves the readout again."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._basis.base import Group
 from elmwood._solvers.growth.evolution import Evolution, Offspring
-from elmwood._solvers.growth.factor import GramFactor, Selection
+from elmwood._solvers.growth.factor import GramFactor
 from elmwood._solvers.growth.families import EXTRA_SHARES, Family
 from elmwood._solvers.growth.readout import GrowingReadout
-from elmwood._solvers.growth.screening import (
-    NodeInputs,
-    Screen,
-    SignConstraints,
-    cost_of,
-    part_of,
-)
+from elmwood._solvers.growth.screening import NodeInputs, Screen, SignConstraints, cost_of, part_of
 from elmwood._solvers.growth.tuning import TUNING
 from elmwood._solvers.losses import SquaredLoss
 
-
-class Placed(NamedTuple):
-    """Nodes of one family from one round, and their places in the readout."""
-
-    group: Group
-    places: Array
+type Placed = tuple[Group, Array]
+"""Nodes of one family from one round, and their places in the readout."""
 
 
 @dataclass(frozen=True)
@@ -102,20 +91,18 @@ class Grower:
             lagrangian, signs = constraints.lagrangian(groups[0].join(groups[1:]), gradients)
             present = np.zeros_like(present)
         first, further = TUNING.chance_gain
-        selection = self.factor.extend(
+        chance_gain = noise * (first + further * (len(present.T) - 1))
+        chosen, gains = self.factor.extend(
             hidden,
             means,
             lagrangian,
             present,
             count=count,
-            chance_gain=np.inf
-            if is_ridge_fixed
-            else noise * (first + further * (len(present.T) - 1)),
+            chance_gain=np.inf if is_ridge_fixed else chance_gain,
             min_gain=noise * TUNING.min_gain if constraints else 0.0,
             signs=signs,
         )
-        chosen = selection.numbers
-        self._record(shortlists, selection)
+        self._record(shortlists, chosen, gains / (gains.sum() + 1e-300))
         self.means = np.append(self.means, means[chosen])
         self.signs = np.append(self.signs, signs.required()[chosen] if signs else 0 * chosen)
         readout.add(hidden, means, chosen, gradients)
@@ -130,7 +117,7 @@ class Grower:
         places = np.zeros(len(self.means), np.intp)
         places[numbers] = np.arange(len(numbers))
         self.nodes = [
-            Placed(group.take(staying), places[old[staying]])
+            (group.take(staying), places[old[staying]])
             for group, old in self.nodes
             if len(staying := np.flatnonzero(places[old]))
         ]
@@ -197,9 +184,8 @@ class Grower:
 
         self.readout.team.map(write, group.size, cost_of(group, x))
 
-    def _record(self, shortlists: dict[str, Group], selection: Selection) -> None:
+    def _record(self, shortlists: dict[str, Group], chosen: Array, gains: Array) -> None:
         """Note the chosen nodes, and favour the families and features that they came from."""
-        chosen, gains = selection.numbers, selection.gains / (selection.gains.sum() + 1e-300)
         start, total = 0, sum(self.shares.values())
         self.credit *= TUNING.credit_memory / (self.credit.sum() + 1e-300)
         for name, group in shortlists.items():
@@ -210,7 +196,7 @@ class Grower:
                 won = len(mine) / max(len(chosen), 1)
                 self.shares[name] = (self.shares[name] / total + won) / 2 + TUNING.min_family_share
             if len(mine):
-                self.nodes.append(Placed(nodes, len(self.means) + mine))
+                self.nodes.append((nodes, len(self.means) + mine))
                 self.credit += nodes.credit(gains[mine], len(self.credit))
                 self._breed_from(nodes, gains[mine])
 

@@ -58,9 +58,8 @@ def _moved(screen: Screen, parents: Local) -> Local:
     centres = screen.inputs.transformed[screen.rows(parents.size), parents.features]
     widths = np.exp(screen.rng.normal(0.2, 0.6, parents.size))
     below, above = parents.below * widths, parents.above * widths
-    return _group(
-        parents.features, _beside(centres, np.maximum(below, above), screen), below, above
-    )
+    centres = _beside(centres, np.maximum(below, above), screen)
+    return _group(parents.features, centres, below, above)
 
 
 FAMILY = Evolution(Local, _drawn, _mutated, _moved)

@@ -4,10 +4,7 @@ Under squared loss a few such targets would drown the rest. The mean of a sum is
 means, so a model of the clipped targets and a model of their excess add up to the right one.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,12 +21,8 @@ _CHANCE, _ONSET = 0.05, 0.9
 _RESOLVED = 0.1
 
 
-class _Drawn(NamedTuple):
-    """Rows with their priorities, and the weight of all that they were drawn from."""
-
-    block: Block
-    priorities: Array
-    weight: float
+type _Drawn = tuple[Block, Array, float]
+"""Rows with their priorities, and the weight of all that they were drawn from."""
 
 
 def excess_sample(rows: Rows, sample: Block, limits: Array, rng: np.random.Generator) -> Block:
@@ -57,9 +50,8 @@ def isolating(excess: Block) -> Machine | None:
     low, second, second_last, high = np.sort(others, axis=0)[[0, 1, -2, -1]].astype(float)
     distances = np.hstack([low - found.x, found.x - high]) / (np.tile(high - low, 2) + 1e-30)
     # Among many features, or skewed ones, any row may well lie as far beyond the rest.
-    usual = np.r_[second - low, high - second_last] / (
-        np.r_[high - second, second_last - low] + 1e-30
-    )
+    gaps = np.r_[second - low, high - second_last]
+    usual = gaps / (np.r_[high - second, second_last - low] + 1e-30)
     widest = distances.max(axis=1)
     is_rare = (widest > MARGIN) & ((usual >= widest[:, None]).sum(axis=1) + 1 < max_as_far)
     if not len(chosen := np.unique(distances.argmax(axis=1)[is_rare])):
@@ -92,20 +84,15 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
     def of_block(block: Block) -> _Drawn:
         block = _excess(block, limits)
         found = block[np.flatnonzero(sizes(block))]
-        return _Drawn(found, sizes(found) / (1 - random_keys(found.x, projection)), block.w.sum())
+        return (found, sizes(found) / (1 - random_keys(found.x, projection)), block.w.sum())
 
     def merge(*parts: _Drawn) -> _Drawn:
         blocks, priorities, weights = zip(*parts, strict=True)
         order = np.argsort(-(joint := np.concatenate(priorities)))[: _MAX_DRAWN + 1]
-        return _Drawn(Block.stack(blocks)[order], joint[order], sum(weights))
-
-    def task(blocks: Iterator[Block]) -> _Drawn:
-        return reduce(merge, map(of_block, blocks))
+        return (Block.stack(blocks)[order], joint[order], sum(weights))
 
     width = rows.n_inputs + rows.n_outputs
-    drawn = rows.reduce(
-        task, merge, block_rows=rows.block_rows(width), work_per_row=100 * width, is_sum=False
-    )
+    drawn = rows.fold(of_block, merge, work_per_row=100 * width, width=width, is_sum=False)
     block, priorities, weight = merge(drawn)
     block, threshold = block[:_MAX_DRAWN], priorities[_MAX_DRAWN:].sum()
     return replace(block, w=block.w * np.maximum(threshold / sizes(block), 1) / weight)

@@ -6,8 +6,8 @@ from operator import add
 
 import numpy as np
 
-from elmwood._arrays.backend import Array, Matrix, dense, is_sparse
-from elmwood._arrays.linalg import squared_norms
+from elmwood._arrays.backend import Array, Matrix, is_sparse
+from elmwood._basis.centres import squared_distances
 from elmwood._solvers.growth.tuning import TUNING
 
 _MEMBERS = 4
@@ -46,10 +46,3 @@ def prototypes(x: Matrix, gradients: Array, errors: Array, rng: np.random.Genera
     else:
         points += _NOISE * rng.standard_normal(points.shape, np.float32)
     return Prototypes(points, gradients, odds[pool])
-
-
-def squared_distances(first: Array, second: Array) -> Array:
-    distances: Array = (
-        squared_norms(second) - 2 * dense(first @ second.T) + squared_norms(first)[:, None]
-    )
-    return distances

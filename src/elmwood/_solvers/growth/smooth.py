@@ -46,11 +46,7 @@ class Smooth:
 
 
 def smooth_fit(
-    plan: Plan,
-    grown: Grown,
-    importances: Array,
-    alpha: float | None,
-    rng: np.random.Generator,
+    plan: Plan, grown: Grown, importances: Array, alpha: float | None, rng: np.random.Generator
 ) -> Smooth | None:
     """A fit with less error than `grown` on the rows that it held out, if one is found.
 
@@ -120,10 +116,7 @@ def _attempts(
         best, scale = min(fits, key=lambda pair: pair[0].risk)
         if not _EXACT < best.risk < before / 2:
             break
-        before, scales = (
-            best.risk,
-            TUNING.smooth_scales if count == TUNING.smooth_nodes[0] else (scale,),
-        )
+        before, scales = best.risk, scales if count == TUNING.smooth_nodes[0] else (scale,)
     return [fit for fit, _ in fits]
 
 
@@ -137,12 +130,7 @@ def _ends(x: Array, outer: int) -> Array:
 
 
 def _drawn(
-    plan: Plan,
-    rows: Block,
-    ends: Array,
-    count: int,
-    scale: float,
-    rng: np.random.Generator,
+    plan: Plan, rows: Block, ends: Array, count: int, scale: float, rng: np.random.Generator
 ) -> Layer:
     """The user's nodes go on for ever. Ours are flat beyond `ends`."""
     each, scale = np.arange(ends.shape[1]), scale * plan.weight_scale

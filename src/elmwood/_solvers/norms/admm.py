@@ -190,9 +190,8 @@ class _RidgeStep:
         design = self.design
         if self.is_dual:
             dual = self._solve(scores - design.times(point))
-            return point + design.transpose_times(
-                dual
-            ) / self.on_point, scores - dual / self.on_rows
+            change = design.transpose_times(dual) / self.on_point
+            return point + change, scores - dual / self.on_rows
         point = self._solve(design.transpose_times(self.on_rows * scores) + self.on_point * point)
         return point, design.times(point)
 

@@ -130,9 +130,8 @@ def _solution(task: ScaledTask, problem: PenalisedProblem, found: Minimum, dtype
     """In the rows' units, with alpha and Huber's threshold in the user's."""
     if (alpha := task.settings.alpha) is None:
         rate = task.objective.log_rate(*problem.totals(found.point))
-        alpha = safe_exp(
-            safe_log(problem.weight) - rate - task.objective.log_alpha_shift(task.unit)
-        )
+        shift = task.objective.log_alpha_shift(task.unit)
+        alpha = safe_exp(safe_log(problem.weight) - rate - shift)
     beta, intercept = (part / task.scales for part in problem.datafit.readout(found.point))
     is_used = beta.any(axis=1)
     # A layer cannot be empty.

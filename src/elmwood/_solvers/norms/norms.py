@@ -46,9 +46,7 @@ class Norm(ABC):
         return float(self.totals(values, weights).sum())
 
     def sizes(self, values: Array) -> Array:
-        return np.asarray(
-            squared_norms(values)[:, None] ** 0.5 if self.ties_outputs else abs(values)
-        )
+        return squared_norms(values)[:, None] ** 0.5 if self.ties_outputs else abs(values)
 
     def in_unit(self, unit: float) -> Self:
         """The same penalty, over `unit ** degree`, for values that are divided by `unit`."""

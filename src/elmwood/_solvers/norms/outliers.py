@@ -1,26 +1,17 @@
 """Growing nodes for a robust loss, by squared loss on rows whose outliers are weighted down."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 from elmwood._arrays.threads import serial_blas
-from elmwood._basis.layer import Machine
 from elmwood._data.blocks.rows import Rows
+from elmwood._solvers.growth.pipeline import Grown
 from elmwood._solvers.norms.pilot import PilotData, ReweightedRows
 
 _MAX_LAYERS = 3
 _HOPELESS = 1.05
 
 
-class GrownRidge(Protocol):
-    @property
-    def machine(self) -> Machine: ...
-
-    @property
-    def alpha(self) -> float: ...
-
-
-def grown_past_outliers[Grown: GrownRidge](
+def grown_past_outliers(
     rows: Rows, fit_intercept: bool, grow: Callable[[Rows], Grown | None]
 ) -> tuple[ReweightedRows, Grown | None]:
     """The rows as given or with their outliers weighted down, and what `grow` makes of them.

@@ -11,7 +11,7 @@ import numpy as np
 
 from elmwood._arrays.backend import Array
 from elmwood._solvers.norms.datafit import GramDatafit, RowDatafit
-from elmwood._solvers.norms.local import local_datafit
+from elmwood._solvers.norms.newton import local_datafit
 from elmwood._solvers.norms.norms import ConcaveNorm, ElasticNet, Norm, PowerNorm
 from elmwood._solvers.norms.problem import TOL_FOR_ZEROS, Minimum, PenalisedProblem
 from elmwood._solvers.norms.quadratic import gram_times

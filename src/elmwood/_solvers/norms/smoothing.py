@@ -20,12 +20,10 @@ _MAX_DUAL = 1 - 1e-6
 
 def smoothed(norm: Norm, values: Array, weights: Weights = 1.0) -> Smoothed:
     match norm:
-        case SmoothLoss():
-            return _Differentiable(values, weights, norm)
-        case PowerNorm(order) if order >= 2:
-            return _Differentiable(values, weights, norm)
-        case PowerNorm(order):
+        case PowerNorm(order) if order < 2:
             return _LowPower(values, weights, order)
+        case PowerNorm() | SmoothLoss():
+            return _Differentiable(values, weights, norm)
         case HuberNorm(threshold):
             return _Huber(values, weights, threshold)
         case MaxNorm():

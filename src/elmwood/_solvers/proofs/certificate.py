@@ -136,7 +136,7 @@ def verify(
             "after fitting. Give the constraints to fit instead."
         )
     with serial_blas():
-        verdicts = [verdict_on(machine, inequality) for inequality in system.inequalities]
+        verdicts = [verdict_on(machine, each) for each in system.inequalities]
     return replace(certify(machine, system, verdicts, targets, space.numbers, dtype), limits=())
 
 
@@ -170,27 +170,14 @@ def certify(
             where = None if is_met else name_point(equality.point)
             found[equality.source].append(Proof("", is_met, _BY_EVALUATION, margin, 0, where))
         # Enough for a pinned value too, which misses by one such error and is checked with one.
-        eps, shift = (
-            np.finfo(dtype).eps,
-            max((equality.shift for equality in system.equalities), default=0),
-        )
-        rounding = float(
-            ((4 * errors + shift) * targets.scale + 4 * eps * np.abs(targets.centre)).max()
-        )
+        shift = max((each.shift for each in system.equalities), default=0)
+        of_centre = 4 * np.finfo(dtype).eps * np.abs(targets.centre)
+        rounding = float(((4 * errors + shift) * targets.scale + of_centre).max())
     inequalities = system.inequalities + system.clipped
-    limits = [
-        _limit(inequality, inequality.box)
-        for inequality in system.inequalities
-        if inequality.order == 0
-    ]
-    limits += [
-        _limit(inequality, inequality.box if inequality.has_region else None)
-        for inequality in system.clipped
-    ]
+    limits = [_limit(each, each.box) for each in system.inequalities if each.order == 0]
+    limits += [_limit(each, each.box if each.has_region else None) for each in system.clipped]
     proofs = tuple(map(_joined, system.names, found, strict=True))
-    return Certificate(
-        proofs, rounding, tuple(inequality.box for inequality in inequalities), tuple(limits)
-    )
+    return Certificate(proofs, rounding, tuple(each.box for each in inequalities), tuple(limits))
 
 
 def rounding_errors(machine: Machine, box: Box, dtype: str = "float64") -> Array:

@@ -14,7 +14,7 @@ _CLEARLY = 1 + 1e-9
 
 
 def refuse_contradictions(system: ConstraintSystem) -> None:
-    single = [inequality for inequality in system.inequalities if inequality.order is not None]
+    single = [each for each in system.inequalities if each.order is not None]
     checks = _opposed(single), _too_steep(single), _missed_values(single, system.equalities)
     for culprits, reason in itertools.chain.from_iterable(checks):
         names = system.listed(each.source for each in culprits)
@@ -31,27 +31,21 @@ def _opposed(inequalities: list[Inequality]) -> _Found:
         is_flat = lower.order == 1 and lower.is_sign and upper.is_sign
         if is_flat and lower.source != upper.source:
             feature = lower.terms[0].features[0]
-            narrowest = min(inequality.box.radius[feature] for inequality in (lower, upper))
+            narrowest = min(each.box.radius[feature] for each in (lower, upper))
             if _shared_width(feature, lower, upper) > 1e-6 * narrowest:
                 yield [lower, upper], "it cannot both rise and fall. Slope(..., 0, 0) makes it flat"
 
 
 def _too_steep(inequalities: list[Inequality]) -> _Found:
-    bounds = [inequality for inequality in inequalities if inequality.order == 0]
-    for slope in (
-        inequality for inequality in inequalities if inequality.order == 1 and inequality.offset < 0
-    ):
+    bounds = [each for each in inequalities if each.order == 0]
+    for slope in (each for each in inequalities if each.order == 1 and each.offset < 0):
         term = slope.terms[0]
         for lower, upper in itertools.permutations(bounds, 2):
             three = [slope, lower, upper]
             if lower.sign > upper.sign and lower.outputs == upper.outputs == slope.outputs:
-                room = sum(
-                    inequality.offset / abs(inequality.terms[0].coefficient)
-                    for inequality in three[1:]
-                )
-                rise = (
-                    -slope.offset / abs(term.coefficient) * _shared_width(term.features[0], *three)
-                )
+                room = sum(each.offset / abs(each.terms[0].coefficient) for each in three[1:])
+                width = _shared_width(term.features[0], *three)
+                rise = -slope.offset / abs(term.coefficient) * width
                 if rise > _CLEARLY * room + 1e-12:
                     yield [*three], "so steep a slope leaves the bounds within the region"
 
@@ -81,6 +75,6 @@ def _missed_values(inequalities: list[Inequality], equalities: tuple[Equality, .
 
 def _shared_width(feature: int, *inequalities: Inequality) -> float:
     """Along one feature, of the box that the inequalities have in common, or 0 if there is none."""
-    low = np.max([inequality.box.low for inequality in inequalities], axis=0)
-    widths: Array = np.min([inequality.box.high for inequality in inequalities], axis=0) - low
+    low = np.max([each.box.low for each in inequalities], axis=0)
+    widths: Array = np.min([each.box.high for each in inequalities], axis=0) - low
     return float(widths[feature]) if widths.min() >= 0 else 0.0

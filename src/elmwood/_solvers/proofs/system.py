@@ -105,62 +105,49 @@ class ConstraintSystem:
 
     @property
     def hull(self) -> Box:
-        boxes = [inequality.box for inequality in self.inequalities + self.clipped]
+        boxes = [each.box for each in self.inequalities + self.clipped]
         return reduce(
             Box.hull, boxes + [Box(p.point, p.point) for p in self.equalities], self.whole
         )
 
     @property
     def joins_outputs(self) -> bool:
-        return any(len(inequality.outputs) > 1 for inequality in self.inequalities)
+        return any(len(each.outputs) > 1 for each in self.inequalities)
 
     def with_clipping(self, *, in_regions: bool) -> ConstraintSystem:
         """With each bound on an output clipped, if that can break nothing else."""
         clipped = [
-            inequality
-            for inequality in self.inequalities
-            if inequality.order == 0
-            and (in_regions or not inequality.has_region)
-            and all(_survives(other, inequality) for other in self.inequalities + self.clipped)
-            and all(_is_untouched(equality, inequality) for equality in self.equalities)
+            clip
+            for clip in self.inequalities
+            if clip.order == 0
+            and (in_regions or not clip.has_region)
+            and all(_survives(each, clip) for each in self.inequalities + self.clipped)
+            and all(_is_untouched(each, clip) for each in self.equalities)
         ]
-        others = tuple(inequality for inequality in self.inequalities if inequality not in clipped)
+        others = tuple(each for each in self.inequalities if each not in clipped)
         return replace(self, inequalities=others, clipped=(*self.clipped, *clipped))
 
     def with_room(self) -> ConstraintSystem:
         """With each equality that lies on a bound moved just inside it, where a proof can reach."""
         equalities = list(self.equalities)
-        for (k, equality), inequality in itertools.product(
-            enumerate(equalities), self.inequalities
-        ):
-            if inequality.bounds(equality):
-                room = (
-                    inequality.terms[0].coefficient * equality.target + inequality.offset
-                ) / inequality.unit
+        for (k, equality), limit in itertools.product(enumerate(equalities), self.inequalities):
+            if limit.bounds(equality):
+                room = (limit.terms[0].coefficient * equality.target + limit.offset) / limit.unit
                 if room < 2 * CLEARANCE:
-                    shift = inequality.sign * 2 * CLEARANCE
-                    equalities[k] = replace(
-                        equality, target=equality.target + shift, shift=abs(shift)
-                    )
+                    shift = limit.sign * 2 * CLEARANCE
+                    moved = equality.target + shift
+                    equalities[k] = replace(equality, target=moved, shift=abs(shift))
         return replace(self, equalities=tuple(equalities))
 
     def of_output(self, output: int) -> ConstraintSystem:
         """What concerns this output alone, for a machine that has no other."""
-        inequalities = [
-            inequality for inequality in self.inequalities if inequality.outputs == {output}
-        ]
-        return replace(
-            self,
-            inequalities=tuple(
-                replace(inequality, terms=tuple(t._replace(output=0) for t in inequality.terms))
-                for inequality in inequalities
-            ),
-            equalities=tuple(
-                replace(equality, output=0)
-                for equality in self.equalities
-                if equality.output == output
-            ),
+        inequalities = tuple(
+            replace(each, terms=tuple(t._replace(output=0) for t in each.terms))
+            for each in self.inequalities
+            if each.outputs == {output}
         )
+        equalities = (replace(each, output=0) for each in self.equalities if each.output == output)
+        return replace(self, inequalities=inequalities, equalities=tuple(equalities))
 
     def listed(self, sources: Iterable[int]) -> str:
         return " and ".join(self.names[source] for source in sorted(set(sources)))
@@ -241,11 +228,8 @@ def _survives(inequality: Inequality, clip: Inequality) -> bool:
         return True
     if inequality.order == 0:
         is_apart = inequality.has_region and clip.has_region and not inequality.box.meets(clip.box)
-        return (
-            is_apart
-            or inequality.sign == clip.sign
-            or clip.sign * (inequality.bound - clip.bound) >= 0
-        )
+        is_compatible = clip.sign * (inequality.bound - clip.bound) >= 0
+        return is_apart or inequality.sign == clip.sign or is_compatible
     # Clipping makes slopes 0 and adds kinks of one sign. At a region's edge it adds a jump.
     if clip.has_region or inequality.order is None or inequality.offset < 0:
         return False

@@ -81,10 +81,8 @@ def search(machine: Machine, inequality: Inequality, max_cells: int) -> BoundSea
 
 
 def sums_at(machine: Machine, inequality: Inequality, x: Array) -> Array:
-    total, step = (
-        np.full(len(x), inequality.offset),
-        max(8 * _BLOCK_CELLS // machine.layer.size, 16),
-    )
+    total = np.full(len(x), inequality.offset)
+    step = max(8 * _BLOCK_CELLS // machine.layer.size, 16)
     for term, start in itertools.product(inequality.terms, range(0, len(x), step)):
         nodes = derivatives(machine.layer, term.features, x[start : start + step])
         level = machine.intercept[term.output] * (not term.features)
