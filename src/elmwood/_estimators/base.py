@@ -151,7 +151,7 @@ class Estimator(BaseEstimator):
         return self.encoder_
 
     def _require_fitted(self) -> None:
-        if not hasattr(self, "encoder_"):
+        if "encoder_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} is not fitted. Call fit.")
 
     @contextmanager

@@ -232,11 +232,16 @@ class ComplexELMRegressor(Regressor):
         self, machine: Machine, solution: Solution, rows: Rows, rng: np.random.Generator
     ) -> Machine:
         """For real targets: learn the intervals, and shrink a default model of few rows."""
-        scored = solution.left_out(choice.MOST_ROWS, rng)
-        held_out = Block(scored.x.real, scored.t.real, scored.w)
-        if self.targets_.bounds is not None and rows.n_rows <= choice.MOST_ROWS:
-            machine, held_out = shrunk_machine(machine, held_out)
-        self._learn_calibration(lambda _: held_out, rows.n_rows)
+
+        def held_out(most: int) -> Block:
+            scored = solution.left_out(most, rng)
+            return Block(scored.x.real, scored.t.real, scored.w)
+
+        if self.targets_.bounds is None or rows.n_rows > choice.MOST_ROWS:
+            self._learn_calibration(held_out, rows.n_rows)
+        else:
+            machine, shrunk = shrunk_machine(machine, held_out(rows.n_rows))
+            self._learn_calibration(lambda _: shrunk, rows.n_rows)
         return machine
 
     def _split(self, X: Any) -> tuple[Any, Table]:

@@ -206,6 +206,9 @@ class ELM(WithNodes, Supervised):
             )
         return self.importances_
 
+    def _width(self) -> int:
+        return self.machine_.layer.size
+
     def _fit_settings(self) -> FitSettings:
         return FitSettings(
             encoder=self.encoder_,
