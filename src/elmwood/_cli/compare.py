@@ -19,8 +19,16 @@ from elmwood._arrays.backend import Array
 from elmwood._cli.choices import METRICS, MODELS
 from elmwood._cli.models import new_model, roles_for
 from elmwood._cli.options import Trials
-from elmwood._cli.scoring import Figures, averaged, deviation, figures_of, metric_for
-from elmwood._cli.summary import facts, remark, show
+from elmwood._cli.scoring import (
+    Figures,
+    averaged,
+    deviation,
+    facts,
+    figures_of,
+    metric_for,
+    remark,
+    show,
+)
 from elmwood._cli.terminal import StatusLine, explain, note, working
 from elmwood._cli.training import InMemory
 from elmwood._cli.validation import FOLDS, Validation

@@ -24,10 +24,8 @@ def constrain(model: Any, given: ConstraintOptions, reading: Reading) -> None:
         raise ValueError("Constraints need a dense table, and this file is wide and sparse.")
     names = [column.name for column in reading.inputs]
     found = [constraints.Monotonic(_column(name, names)) for name in given.rising or ()]
-    found += [
-        constraints.Monotonic(_column(name, names), increasing=False)
-        for name in given.falling or ()
-    ]
+    falling = (_column(name, names) for name in given.falling or ())
+    found += [constraints.Monotonic(name, increasing=False) for name in falling]
     found += [_parsed(text, names) for text in given.constraint or ()]
     if found and "constraints" not in model.get_params():
         raise ValueError("Only --model elm takes constraints.")

@@ -20,8 +20,7 @@ def fingerprints(inputs: InputTable) -> Array:
         places = _mix(np.zeros(inputs.shape[1], np.uint64), np.arange(inputs.shape[1]))
         sums = np.zeros(inputs.nnz + 1, np.uint64)
         np.cumsum(_mix(places[inputs.indices], inputs.data), out=sums[1:])
-        of_rows: Array = np.diff(sums[inputs.indptr])
-        return of_rows
+        return np.asarray(np.diff(sums[inputs.indptr]))
     mixed = np.zeros(len(inputs), np.uint64)
     for cells in inputs.columns:
         if pa.types.is_dictionary(cells.type):

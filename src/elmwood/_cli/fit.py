@@ -13,8 +13,18 @@ from elmwood._cli.models import new_model, roles_for, trained
 from elmwood._cli.options import ConstraintOptions, Scale, Trials
 from elmwood._cli.output import check_output
 from elmwood._cli.report import check_report, findings_of, write_report
-from elmwood._cli.scoring import Trial, averaged, figures_of, metric_for, predicted, trivial
-from elmwood._cli.summary import describe_score, facts, remark, show
+from elmwood._cli.scoring import (
+    Trial,
+    averaged,
+    describe_score,
+    facts,
+    figures_of,
+    metric_for,
+    predicted,
+    remark,
+    show,
+    trivial,
+)
 from elmwood._cli.terminal import StatusLine, note, working
 from elmwood._cli.training import InMemory, InParts
 from elmwood._data.blocks.scores import Predictions

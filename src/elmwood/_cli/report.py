@@ -5,8 +5,7 @@ from typing import Any
 
 from elmwood._cli.choices import METRICS
 from elmwood._cli.output import check_output
-from elmwood._cli.scoring import Figures, Trial, averaged
-from elmwood._cli.summary import TITLES
+from elmwood._cli.scoring import TITLES, Figures, Trial, averaged
 from elmwood._data.readers.dataset import Dataset
 from elmwood._inspect.report import measure
 from elmwood._inspect.report.findings import Findings

@@ -6,8 +6,15 @@ from typing import Any
 import elmwood
 from elmwood._cli.choices import METRICS
 from elmwood._cli.large import chunks_for, is_large
-from elmwood._cli.scoring import figures_of, metric_for, predicted
-from elmwood._cli.summary import describe_score, facts, remark, show
+from elmwood._cli.scoring import (
+    describe_score,
+    facts,
+    figures_of,
+    metric_for,
+    predicted,
+    remark,
+    show,
+)
 from elmwood._cli.terminal import StatusLine, note, say, working
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.queries import Queries, Tally

@@ -14,8 +14,7 @@ from elmwood._cli.choices import METRICS
 from elmwood._cli.copies import fingerprints, repeats_are_natural
 from elmwood._cli.models import trained
 from elmwood._cli.options import Scale
-from elmwood._cli.scoring import Trial, figures_of, predicted, trivial
-from elmwood._cli.summary import remark
+from elmwood._cli.scoring import Trial, figures_of, predicted, remark, trivial
 from elmwood._cli.terminal import StatusLine, note
 from elmwood._cli.validation import FOLDS, Validation
 from elmwood._data.blocks.scores import Predictions

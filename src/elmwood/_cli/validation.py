@@ -12,8 +12,7 @@ from sklearn.base import clone
 from elmwood._arrays.backend import Array
 from elmwood._cli.copies import fingerprints, repeats_are_natural
 from elmwood._cli.models import trained
-from elmwood._cli.scoring import predicted, trivial
-from elmwood._cli.summary import remark
+from elmwood._cli.scoring import predicted, remark, trivial
 from elmwood._data.blocks.scores import Predictions
 from elmwood._data.blocks.splits import Split, group_k_fold, time_series_split
 from elmwood._data.readers.dataset import Dataset

@@ -134,10 +134,8 @@ class _Strongest:
     def rejoined(self, total: Array) -> tuple[Array, float]:
         """The sums of the original columns, and by what factor their rounding has fallen."""
         xp, basis, width = namespace(total), double(self.basis), len(self.basis)
-        gram, half = (
-            total[:width, :width],
-            total[:width, width:] + basis @ total[width:, width:] / 2,
-        )
+        gram = total[:width, :width]
+        half = total[:width, width:] + basis @ total[width:, width:] / 2
         share = float(gram.diagonal().real.sum() / total.diagonal().real.sum())
         gram += xp.concat([half, basis], axis=1) @ adjoint(xp.concat([basis, half], axis=1))
         return gram, 1 / max(share, 1 / _MOST_GAIN)

@@ -34,8 +34,7 @@ class Box:
 
     @property
     def radius(self) -> Array:
-        radius: Array = (self.high - self.low) / 2
-        return radius
+        return np.asarray((self.high - self.low) / 2)
 
     @property
     def reach(self) -> Array:
@@ -133,18 +132,14 @@ class ColumnSpace:
                 present.append(place)
             else:
                 _ends(given, self.encoder.name(column))
-        indicators = len(scaling.columns) + np.flatnonzero(
-            np.isin(scaling.missing_indicators, present)
-        )
-        high[indicators] = 0
+        indicators = np.flatnonzero(np.isin(scaling.missing_indicators, present))
+        high[len(scaling.columns) + indicators] = 0
         return Box(low, high)
 
     def point(self, point: Any) -> Array:
         encoder = self.encoder
         if hasattr(point, "keys"):
-            cells = {
-                self.encoder.position(feature): point[feature] for feature in list(point.keys())
-            }
+            cells = {encoder.position(feature): point[feature] for feature in list(point.keys())}
             missing = [encoder.name(j) for j in np.unique(encoder.owners()) if j not in cells]
             if missing:
                 raise ValueError(f"the point needs a value for each of {missing}.")

@@ -53,8 +53,7 @@ class Covariance:
         white = np.take_along_axis(self.strata, turns * len(self.strata) // MOST_STAND_INS, 0)
         white, root = white - white.mean(axis=0, dtype=float), np.sqrt(self.noise)
         axes, sizes, _ = np.linalg.svd(self.loadings / root[:, None], full_matrices=False)
-        draws: Array = (white + (white @ axes * (np.hypot(1, sizes) - 1)) @ axes.T) * root
-        return draws
+        return np.asarray((white + (white @ axes * (np.hypot(1, sizes) - 1)) @ axes.T) * root)
 
     def within(self, box: Array, keys: list[tuple[int, int]], numbers: Numbers) -> Covariance:
         """With `ends` that lie in a box of encoded features, however scaling them rounds."""
@@ -138,8 +137,7 @@ class Imputer:
 
 
 def _solve(symmetric: Array, rows: Array) -> Array:
-    solved: Array = np.linalg.solve(symmetric, rows.mT).mT
-    return solved
+    return np.asarray(np.linalg.solve(symmetric, rows.mT).mT)
 
 
 def factor_model(x: Array) -> tuple[Array, Array, Array, Array, Array]:
@@ -191,8 +189,7 @@ def _are_related(unit: Array) -> Array:
     products = single @ single.T
     np.fill_diagonal(products, 0)
     by_chance = np.tanh(np.sqrt(2 * np.log(10 * size) / count))
-    is_related: Array = np.abs(products, out=products).max(axis=1) > count * by_chance
-    return is_related
+    return np.asarray(np.abs(products, out=products).max(axis=1) > count * by_chance)
 
 
 def _principal_axes(unit: Array) -> tuple[Array, Array]:

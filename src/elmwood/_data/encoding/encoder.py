@@ -188,9 +188,8 @@ class Encoder:
 
     @functools.cached_property
     def _times(self) -> dict[int, str]:
-        found = [(j, "dates") for j in self.dates] + [
-            (j, "durations") for j in self.durations or ()
-        ]
+        found = [(j, "dates") for j in self.dates]
+        found += [(j, "durations") for j in self.durations or ()]
         return {column: quantity for column, quantity in found if column in self._numeric}
 
     @functools.cached_property
@@ -259,9 +258,7 @@ def learn_encoder(
         sampled = None if targets is None else functools.cache(lambda: targets(rows))
         for column in columns_of("category"):
             own = rows_for_levels(table, column, rows, counted)
-            categories.append(
-                learn_category(table, column, own, sampled, keeps_constants=keeps_constants)
-            )
+            categories.append(learn_category(table, column, own, sampled, keeps_constants))
     numeric = np.delete(np.arange(len(kinds)), columns_of("category"))
     encoder = Encoder(
         table.n_columns,

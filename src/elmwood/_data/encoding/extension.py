@@ -72,9 +72,8 @@ class Known:
         """A quick test of rows whose levels are known. If it is true, none is novel."""
         if self.constants or len(self.span.flat) or self.span.including(x) is not self.span:
             return False
-        is_written = bool(rows.text) and not rows.text.keys() <= {
-            c.column for c in self.encoder.categories
-        }
+        categories = (each.column for each in self.encoder.categories)
+        is_written = bool(rows.text) and not rows.text.keys() <= set(categories)
         return not (is_written or math.isnan(np.vdot(rows.values, rows.values)))
 
     def novelty(self, table: Table, x: Array | None = None) -> tuple[Array, Array]:
@@ -154,9 +153,8 @@ class Known:
             is_free = self.is_flat & (abs(self.span.low) < NO_WIDTH)
             for place in np.flatnonzero(is_free[: len(scale)]):
                 scale[place] = _reach(raw[:, place] - numbers.centre[place]) or scale[place]
-        indicated = np.union1d(
-            numbers.missing_indicators, np.flatnonzero(np.isnan(raw).any(axis=0))
-        )
+        has_missing = np.isnan(raw).any(axis=0)
+        indicated = np.union1d(numbers.missing_indicators, np.flatnonzero(has_missing))
         return replace(numbers, scale=scale, missing_indicators=indicated)
 
 
@@ -222,14 +220,14 @@ def _with_column(
         centre, scale = constant, 1.0 if scaling == "none" else _reach(raw - constant) or 1.0
     place = int(np.searchsorted(numbers.columns, column))
     indicated = numbers.missing_indicators + (numbers.missing_indicators >= place)
+    if np.isnan(raw + constant).any():
+        indicated = np.union1d(indicated, [place])
     return replace(
         numbers,
         columns=np.insert(numbers.columns, place, column),
         centre=np.insert(numbers.centre, place, centre),
         scale=np.insert(numbers.scale, place, scale),
-        missing_indicators=np.union1d(indicated, [place])
-        if np.isnan(raw + constant).any()
-        else indicated,
+        missing_indicators=indicated,
     )
 
 

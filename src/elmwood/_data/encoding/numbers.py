@@ -48,16 +48,13 @@ class Numbers:
             self._single if raw.dtype == dtype == "float32" else (self.centre, self.scale)
         )
         values = _scaled(raw, centre, scale)
-        indicators = (
-            np.isnan(values[:, self.missing_indicators]) if len(self.missing_indicators) else None
-        )
+        has_indicators = len(self.missing_indicators) > 0
+        indicators = np.isnan(values[:, self.missing_indicators]) if has_indicators else None
         flat = values.ravel("K")
         if not np.vdot(flat, flat) < LARGEST_FEATURE**2:
             _refuse_infinite(np.isinf(raw).any(axis=0), self.columns, table)
-            if (
-                _fill_and_clip(values) > (0 if indicators is None else np.count_nonzero(indicators))
-                and on_missing
-            ):
+            n_indicated = 0 if indicators is None else np.count_nonzero(indicators)
+            if _fill_and_clip(values) > n_indicated and on_missing:
                 on_missing()
         if indicators is not None:
             return np.concatenate([values, indicators], axis=1, dtype=dtype)

@@ -2,7 +2,6 @@
 
 import numbers
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -94,10 +93,8 @@ class Values:
         return len(self.scale)
 
     def encode(self, y: Array, dtype: str = "float64") -> Array:
-        scaled: Array = ((y.reshape(len(y), -1) - self.centre) / self.scale).astype(
-            dtype, copy=False
-        )
-        return scaled
+        scaled: Array = (y.reshape(len(y), -1) - self.centre) / self.scale
+        return scaled.astype(dtype, copy=False)
 
     @cached_property
     def bounds(self) -> tuple[Array, Array] | None:
@@ -237,17 +234,12 @@ def _upper_limit(ordered: Array) -> float:
     return float(start + _OUTLIER_GAP * (far[-1] - start)) if len(far) else np.inf
 
 
-def _chunks(y: Array) -> Iterator[tuple[int, Array]]:
-    return ((start, y[start : start + _CHUNK]) for start in range(0, len(y), _CHUNK))
-
-
 def _distinct(y: Array) -> set[Any]:
     distinct: set[Any] = set()
-    for start, part in _chunks(y):
-        cells = part.ravel()
-        found = set(
-            (cells if cells.dtype.kind in "OUS" or len(cells) < 64 else np.unique(cells)).tolist()
-        )
+    for start in range(0, len(y), _CHUNK):
+        cells = (part := y[start : start + _CHUNK]).ravel()
+        is_quicker_whole = cells.dtype.kind in "OUS" or len(cells) < 64
+        found = set((cells if is_quicker_whole else np.unique(cells)).tolist())
         if any(map(_is_unusable, found)):
             position = next(i for i, cell in enumerate(cells) if _is_unusable(cell))
             raise _bad_target(cells[position], start + position * len(part) // len(cells))

@@ -110,9 +110,8 @@ class File:
             with Path(self.path).open("rb") as raw, streamed(self.path) as stream:
                 start = stream.read(1 << 10)
                 is_text = format_of(start).name == "delimited text"
-                return self.stamp[0] * (
-                    _USUAL_PACKING if is_text and start != raw.read(1 << 10) else 1
-                )
+                is_packed = is_text and start != raw.read(1 << 10)
+                return self.stamp[0] * (_USUAL_PACKING if is_packed else 1)
 
 
 def files_in(sources: Sequence[str]) -> list[File]:

@@ -19,7 +19,7 @@ from elmwood._data.readers.files import File, Notes, files_in
 from elmwood._data.readers.formats.detect import whole_sheet
 from elmwood._data.readers.formats.parquet import is_parquet
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.sheet import Sheet, blamed
+from elmwood._data.readers.sheet import TEXTS, Sheet, blamed, is_text
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 21, (1 << 11, 1 << 16)
 _MOST_SPELLINGS = 1 << 11
@@ -151,13 +151,13 @@ class _Rows:
             self._thin(self.most)
 
     def mixed(self) -> set[str]:
-        return {name for name, kinds in self.types.items() if len({*map(_is_text, kinds)}) > 1}
+        return {name for name, kinds in self.types.items() if len({*map(is_text, kinds)}) > 1}
 
     def joined(self) -> tuple[pa.Table, Any]:
         if self.most is not None:
             self._thin(self.most)
         texts = self.mixed() | {
-            name for name, kinds in self.types.items() if kinds & _TEXTS and len(kinds) > 1
+            name for name, kinds in self.types.items() if kinds & TEXTS and len(kinds) > 1
         }
         tables = []
         for table, _, _ in self.kept:
@@ -181,26 +181,19 @@ class _Rows:
 
     def _novel(self, name: str, cells: pa.ChunkedArray) -> Any:
         """The first row of each value not seen before. Among very many, only words count."""
-        seen, is_text = self.seen.setdefault(name, set()), _is_text(cells.type)
+        seen, has_text = self.seen.setdefault(name, set()), is_text(cells.type)
         is_label = name in self.labels and not pa.types.is_nested(cells.type)
-        if len(seen) > _MOST_SPELLINGS or not (is_text or is_label):
+        if len(seen) > _MOST_SPELLINGS or not (has_text or is_label):
             return []
-        cells = cells.cast(pa.string()) if is_text else cells
+        cells = cells.cast(pa.string()) if has_text else cells
         values = pc.unique(cells).drop_null()
-        if is_text and len(values) > _MOST_SPELLINGS:
+        if has_text and len(values) > _MOST_SPELLINGS:
             values = values.filter(pc.invert(pc.match_substring_regex(values, r"\d")))
         new = [value for value in values[: _MOST_SPELLINGS + 1].to_pylist() if value not in seen]
         seen.update(new)
         if not new or len(seen) > _MOST_SPELLINGS:
             return []
         return np.asarray(pc.index_in(pa.array(new, values.type), cells))
-
-
-_TEXTS = {pa.string(), pa.large_string(), pa.string_view()}
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXTS
 
 
 def _taken(table: pa.Table, rows: Any) -> pa.Table:

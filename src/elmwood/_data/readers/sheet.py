@@ -13,6 +13,11 @@ from elmwood._data.readers.wide import SparseColumns
 
 # Copying a large file into memory would take a fifth as long as parsing it, so it is mapped.
 Bytes = bytes | mmap
+TEXTS = {pa.string(), pa.large_string(), pa.string_view()}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in TEXTS
 
 
 class NoRowsError(ValueError):
@@ -82,11 +87,8 @@ def blamed(source: str, sheet: Sheet | None = None) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise ValueError(f"{source}: it is not UTF-8 throughout. Name its --encoding.") from error
     except (ValueError, pa.ArrowNotImplementedError) as error:
-        guesses = [
-            line
-            for line in (sheet.notes if sheet else ())
-            if re.search(" --(encoding|sheet)", line)
-        ]
+        notes = sheet.notes if sheet else ()
+        guesses = [line for line in notes if re.search(" --(encoding|sheet)", line)]
         # A file in a folder has been named already.
         problem = str(error) if isinstance(error, _BlamedError) else f"{source}: {error}"
         raise _BlamedError(" ".join([problem.replace("\n", ""), *guesses])) from error

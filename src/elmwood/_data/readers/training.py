@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from elmwood._data.encoding.reading import Column, Reading
 from elmwood._data.readers import names
-from elmwood._data.readers.columns.convert import Converter, is_text
+from elmwood._data.readers.columns.convert import Converter
 from elmwood._data.readers.columns.digits import code_remark, has_leading_zeros, identifier_remark
 from elmwood._data.readers.columns.meaning import are_labels, codes_of, meaning_of
 from elmwood._data.readers.dataset import Dataset, assemble, each_column
 from elmwood._data.readers.joined import opened
 from elmwood._data.readers.options import Layout, Roles
-from elmwood._data.readers.sheet import Sheet
+from elmwood._data.readers.sheet import Sheet, is_text
 
 _Read = tuple[Column, pa.ChunkedArray]
 _USUAL_TARGETS = ("target", "label", "class")
@@ -96,7 +96,7 @@ def _keep_sparse(reading: Reading, in_matrix: Collection[str]) -> None:
 
 def _spellings_that_tell(converter: Converter, inputs: Sequence[str]) -> set[str]:
     """The columns of text. But records of a fixed width have no header, and pad every number."""
-    texts = {name for name in inputs if is_text(converter.cells[name])}
+    texts = {name for name in inputs if is_text(converter.cells[name].type)}
     if converter.sheet.named:
         return texts
     n_padded = sum(has_leading_zeros(converter.cells[name]) for name in texts)

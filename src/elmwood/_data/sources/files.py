@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from operator import add
 from typing import Any
 
@@ -90,9 +91,7 @@ class Files(Source):
         self, task: PartitionTask[Sum], merge: Callable[[Sum, Sum], Sum], how: Pass
     ) -> Sum | None:
         if not self.is_remote:
-            return Batches(lambda: self._parts(needs_inputs=how.needs_inputs)).fold(
-                task, merge, how
-            )
+            return Batches(partial(self._parts, how.needs_inputs)).fold(task, merge, how)
         light = replace(self, files=(), is_remote=False, announce=lambda _: None, notes=[])
         serial = Pass(is_threaded=False, needs_inputs=how.needs_inputs)
 
@@ -105,7 +104,7 @@ class Files(Source):
         return in_a_tree(on_piece, merge, [[each] for file in self.files for each in file.pieces()])
 
     def outputs(self, function: Callable[[Any], Array], example: Array) -> Array:
-        return Batches(lambda: self._parts(needs_inputs=True)).outputs(function, example)
+        return Batches(self._parts).outputs(function, example)
 
     def mapped[Sum](self, function: Callable[[Dataset], Sum]) -> list[Sum]:
         """`function` of each chunk, in order, wherever the chunks are read."""
@@ -160,7 +159,7 @@ class Files(Source):
             found = self._decided[key] = sample.reading, files
         return found
 
-    def _parts(self, *, needs_inputs: bool) -> Iterator[Partition]:
+    def _parts(self, needs_inputs: bool = True) -> Iterator[Partition]:
         needs_inputs = needs_inputs or self.keeps is not None
         for place, data in self.datasets(needs_inputs=needs_inputs):
             X, y, weights = data.X, data.y, None

@@ -29,9 +29,7 @@ def _as_numbers(table: Table) -> Table:
     if not isinstance(table, FrameTable) or not all(dtype.is_float() for dtype in table.dtypes):
         return table
     values = np.stack([column.to_numpy() for column in table.frame.iter_columns()]).T
-    return KeptRows(
-        values, {}, table.names, tuple(map(table.storage, range(table.n_columns)))
-    ).table()
+    return KeptRows(values, {}, table.names, tuple(table.storages())).table()
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,7 @@ def parted_rows(
     sample.X.positions = found.pool
 
     def targets(index: Index) -> Array:
-        encoded: Array = coding.encode(sample.y[index])
-        return encoded
+        return np.asarray(coding.encode(sample.y[index]))
 
     if known is None:
         # A column may vary only outside the sample.

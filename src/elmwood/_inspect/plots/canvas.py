@@ -88,5 +88,4 @@ def positions(ax: Any, values: Any, is_date: bool) -> Array:
     ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
     # Matplotlib refuses dates beyond the year 9999, which tables often use for "never".
     ax.set_xmargin(0)
-    days: Array = np.clip(values, *_DAYS) + dates.date2num(np.datetime64(0, "D"))
-    return days
+    return np.asarray(np.clip(values, *_DAYS) + dates.date2num(np.datetime64(0, "D")))

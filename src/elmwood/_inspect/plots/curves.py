@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 
 from elmwood._inspect.plots import canvas
-from elmwood._inspect.plots.sample import encoder_of
+from elmwood._inspect.plots.dependence import encoder_of
 
 # The parameter that sets a model's size, its title, and the values tried by default.
 _SIZES = {

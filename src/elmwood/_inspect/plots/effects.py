@@ -10,8 +10,7 @@ from elmwood._data.readers.fitted import reading_of
 from elmwood._inspect.plots import canvas
 from elmwood._inspect.plots.canvas import caption
 from elmwood._inspect.plots.constraints import draw_constraints
-from elmwood._inspect.plots.dependence import Effect, effect_of
-from elmwood._inspect.plots.sample import Sample, column_number, encoder_of
+from elmwood._inspect.plots.dependence import Effect, Sample, column_number, effect_of, encoder_of
 
 MOST_CURVES = 6
 _SAMPLED_ROWS, _AVERAGED_ROWS, _POINTS = 4096, 200, 60

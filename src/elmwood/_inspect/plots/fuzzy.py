@@ -11,8 +11,7 @@ from elmwood._data.encoding.targets import target_array
 from elmwood._estimators.fuzzy import NeuroFuzzyClassifier
 from elmwood._inspect.plots import canvas
 from elmwood._inspect.plots.canvas import LITERAL, caption
-from elmwood._inspect.plots.dependence import span_of
-from elmwood._inspect.plots.sample import Sample, column_number
+from elmwood._inspect.plots.dependence import Sample, column_number, span_of
 from elmwood._methods.fuzzy.rules import CategoryCondition, Rule
 
 _MOST_IN_LEGEND, _MOST_LEVELS, _MOST_TICKS, _MOST_ROWS = 10, 12, 26, 2000

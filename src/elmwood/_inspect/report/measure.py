@@ -9,10 +9,9 @@ from elmwood._data.blocks.scores import Predictions
 from elmwood._data.encoding.numbers import fixed_sample
 from elmwood._data.encoding.reading import Reading
 from elmwood._inspect.plots.constraints import columns_of, proved
-from elmwood._inspect.plots.dependence import Effect, column_importances, effect_of
+from elmwood._inspect.plots.dependence import Effect, Sample, column_importances, effect_of
 from elmwood._inspect.plots.effects import chosen_outputs
 from elmwood._inspect.plots.fuzzy import vote_shares
-from elmwood._inspect.plots.sample import Sample
 from elmwood._inspect.report.findings import Confusion, Reliability, Residuals
 
 _MOST_TARGETS, _MOST_CLASSES, _MOST_EFFECTS = 12, 30, 6
@@ -57,11 +56,8 @@ def _shares(true: Array, probabilities: Array, labels: list[str]) -> Reliability
     if len(labels) == 2:
         label, expected, happened = labels[1], probabilities[:, 1], true == 1
     else:
-        label, expected, happened = (
-            None,
-            probabilities.max(axis=1),
-            true == probabilities.argmax(axis=1),
-        )
+        label, expected = None, probabilities.max(axis=1)
+        happened = true == probabilities.argmax(axis=1)
     group = np.minimum(expected * _GROUPS, _GROUPS - 1).astype(np.intp)
     sums = np.array([np.bincount(group, each) for each in (None, expected, happened)])
     n, expected, observed = sums[:, sums[0] > 0]

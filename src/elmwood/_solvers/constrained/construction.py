@@ -48,7 +48,7 @@ def grow_steps(
     """
     n_outputs, readout, x = sample.t.shape[1], settings.readout, np.asfortranarray(sample.x)
     in_folds = len(sample) < TUNING.small_table_rows and not settings.n_nodes
-    splits = splits_of(sample.block, rng, has_classes=False, in_folds=in_folds)
+    splits = splits_of(sample, rng, has_classes=False, in_folds=in_folds)
     max_nodes = settings.n_nodes or int(TUNING.constrained_max_nodes * settings.effort**0.5)
     alpha, rounds = readout.alpha and readout.alpha / sample.mean_weight, []
     for output in range(n_outputs):

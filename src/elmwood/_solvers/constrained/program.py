@@ -58,7 +58,7 @@ class QuadraticProgram:
                 unit = length
             if (rows @ step - needs).min() < -1e-6 * unit:
                 return None
-        return (solve_lower(self.factor, self.best + step, transposed=True), duals)
+        return solve_lower(self.factor, self.best + step, transposed=True), duals
 
     def leverages(self, hidden: Array, active: Array) -> Array:
         """How far each row of `hidden` moves its own fit, while the `active` rows stay tight."""

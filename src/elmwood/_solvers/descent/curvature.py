@@ -83,5 +83,4 @@ def parabola(xs: list[Vector], gradients: list[Vector], x: Vector) -> Vector:
 
 
 def _quotient(rise: Vector, span: Vector) -> Vector:
-    quotient: Vector = np.divide(rise, span, out=np.zeros_like(rise), where=span != 0)
-    return quotient
+    return np.asarray(np.divide(rise, span, out=np.zeros_like(rise), where=span != 0))

@@ -112,8 +112,7 @@ def _sparse_ridge(rows: Block) -> tuple[Array, Array]:
     diagonal = (squares.T @ rows.w + alpha)[:, None]
 
     def multiply(weights: Array) -> Array:
-        product: Array = x.T @ (w * (x @ weights - mean @ weights)) + alpha * weights
-        return product
+        return np.asarray(x.T @ (w * (x @ weights - mean @ weights)) + alpha * weights)
 
     steps = conjugate_gradients(
         multiply, x.T @ (w * (rows.t - target_mean)), lambda r: r / diagonal

@@ -38,8 +38,7 @@ class Snapshot:
 
     @property
     def intercept(self) -> Array:
-        intercept: Array = self.beta[0] - self.means @ self.beta
-        return intercept
+        return np.asarray(self.beta[0] - self.means @ self.beta)
 
 
 class Grower:

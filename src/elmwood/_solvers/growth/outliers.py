@@ -84,12 +84,12 @@ def _outliers(rows: Rows, limits: Array, rng: np.random.Generator) -> Block:
     def of_block(block: Block) -> _Drawn:
         block = _excess(block, limits)
         found = block[np.flatnonzero(sizes(block))]
-        return (found, sizes(found) / (1 - random_keys(found.x, projection)), block.w.sum())
+        return found, sizes(found) / (1 - random_keys(found.x, projection)), block.w.sum()
 
     def merge(*parts: _Drawn) -> _Drawn:
         blocks, priorities, weights = zip(*parts, strict=True)
         order = np.argsort(-(joint := np.concatenate(priorities)))[: _MAX_DRAWN + 1]
-        return (Block.stack(blocks)[order], joint[order], sum(weights))
+        return Block.stack(blocks)[order], joint[order], sum(weights)
 
     width = rows.n_inputs + rows.n_outputs
     drawn = rows.fold(of_block, merge, work_per_row=100 * width, width=width, is_sum=False)

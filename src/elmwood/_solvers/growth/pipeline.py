@@ -100,7 +100,7 @@ def grow(rows: Rows, plan: Plan, rng: np.random.Generator) -> Grown | None:
     grown = _grow_on(clipped, rows, plan, rng, in_folds=in_folds, limits=limits)
     if grown is None or grown.is_from_sums:
         return grown
-    excess = outliers.excess_sample(rows, sample.block, limits, rng)
+    excess = outliers.excess_sample(rows, sample, limits, rng)
     return _with_outliers(grown, sample, excess, plan, rng) if excess.t.any() else grown
 
 
@@ -121,7 +121,7 @@ def _grow_on(
     with Team() as team:
         families, transform = _families(sample, plan)
         inputs = NodeInputs(sample.x, transform(sample.x) if transform else sample.x)
-        splits = splits_of(sample.block, rng, has_classes=plan.task == "classes", in_folds=in_folds)
+        splits = splits_of(sample, rng, has_classes=plan.task == "classes", in_folds=in_folds)
         usual_limit = int(min(TUNING.max_nodes * plan.effort**0.5 / len(splits), len(sample))) + 1
         folds = Folds(
             inputs,

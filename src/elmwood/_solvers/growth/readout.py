@@ -40,8 +40,7 @@ class GrowingReadout:
         self._accept(scores, *self.loss.evaluate(scores, self.targets))
 
     def outputs(self, beta: Array) -> Array:
-        scores: Array = self.team.product(beta.T.astype(np.float32), self.hidden)
-        return scores
+        return self.team.product(beta.T.astype(np.float32), self.hidden)
 
     def gradients_of(self, hidden: Array, means: Array) -> Array:
         """The loss's gradients by the weights of the nodes `hidden - means`."""

@@ -14,30 +14,20 @@ from elmwood._solvers.ridge.solution import HeldOut
 _MIN_WEIGHT = 1e-20
 
 
-@dataclass(frozen=True)
-class GrowthSample:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GrowthSample(Block):
     """Rows on the host in float32. Their weights are divided by `mean_weight`, to average 1.
 
     Each class is drawn `oversampling` times too often, so that a rare one has enough rows.
     """
 
-    x: Array
-    t: Array
-    w: Array
     mean_weight: float
     oversampling: Array
-
-    @property
-    def block(self) -> Block:
-        return Block(self.x, self.t, self.w)
 
     def held_out(self, tested: Array, scores: Array) -> HeldOut:
         """The rows with these numbers, in float64, with their `scores` in place of inputs."""
         parts = scores, self.t[tested], self.w[tested]
         return HeldOut(*HOST.put(parts), lambda: self.x[tested])
-
-    def __len__(self) -> int:
-        return len(self.w)
 
 
 def sample_size(rows: Rows, effort: float) -> int:
@@ -55,4 +45,4 @@ def growth_sample(
     weights = HOST.put(block.weights())
     mean = float(weights.mean())
     weights = np.maximum(weights / mean, _MIN_WEIGHT).astype(np.float32)
-    return GrowthSample(block.x, block.t, weights, mean, oversampling)
+    return GrowthSample(block.x, block.t, weights, mean_weight=mean, oversampling=oversampling)

@@ -139,8 +139,7 @@ class Screen:
         if self.constraints is not None:
             gradients, signs = self.constraints.lagrangian(group, gradients)
             gradients *= signs.permit(gradients)[:, None]
-        gains: Array = squared_norms(gradients) / (spreads + self.readout.alpha)
-        return gains
+        return np.asarray(squared_norms(gradients) / (spreads + self.readout.alpha))
 
     @cached_property
     def _multipliers(self) -> Array:

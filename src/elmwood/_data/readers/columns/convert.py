@@ -15,14 +15,10 @@ from elmwood._data.readers.columns.dates import TIMESTAMP, parse_dates
 from elmwood._data.readers.columns.numbers import parse_numbers
 from elmwood._data.readers.columns.text import Text
 from elmwood._data.readers.options import Layout
-from elmwood._data.readers.sheet import Sheet
+from elmwood._data.readers.sheet import Sheet, is_text
 
 # Cells that could be read in two ways, by kind of column.
 _TWO_WAYS = {"number": r"[.,]", "date": r"^\D*\d\d?[-/. ]+\d\d?[-/. ]"}
-
-
-def is_text(cells: pa.ChunkedArray) -> bool:
-    return bool(cells.type == pa.string() or pa.types.is_dictionary(cells.type))
 
 
 def is_numeric(cells: pa.ChunkedArray) -> bool:
@@ -94,9 +90,8 @@ class Converter:
 
     def _finite(self, column: Column, values: pa.ChunkedArray) -> pa.ChunkedArray:
         # A finite sum shows that every term is, and is the quickest test.
-        if not pa.types.is_floating(values.type) or np.isfinite(
-            pc.sum(values, min_count=0).as_py()
-        ):
+        is_float = pa.types.is_floating(values.type)
+        if not is_float or np.isfinite(pc.sum(values, min_count=0).as_py()):
             return values
         if (at := pc.index(pc.is_inf(values), True).as_py()) >= 0:
             raise ValueError(
@@ -138,7 +133,7 @@ class Converter:
     def _bad_cells(
         self, column: Column, text: Text, bad: pa.Array, problem: str, count: bool = True
     ) -> ValueError:
-        at, others = text.first_row(bad), text.count(bad) - 1
+        at, others = int(np.asarray(bad)[text.codes].argmax()), text.count(bad) - 1
         more = f" (and {others:,} more)" if count and others else ""
         where = f"row {self.sheet.row_number(at)}{more} of column {column.name!r}"
         return ValueError(f"{where}: {quoted([text.spellings[text.codes[at]].as_py()])} {problem}")
@@ -147,7 +142,9 @@ class Converter:
         """The convention of the other columns, if they agree on one."""
         if kind not in self._habits:
             alike = [n for n in self.cells if self.kinds is None or self.kinds.get(n) == kind]
-            texts = (self.text(name).trimmed(()) for name in alike if is_text(self.cells[name]))
+            texts = (
+                self.text(name).trimmed(()) for name in alike if is_text(self.cells[name].type)
+            )
             proven = {_habit_of(kind, text) for text in texts}
             parsed = (self.cells[name] for name in alike if is_numeric(self.cells[name]))
             if kind == "number" and any(np.any(np.modf(c[:1000].drop_null())[0]) for c in parsed):

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from elmwood._data.encoding.messages import quoted
 from elmwood._data.encoding.reading import Column
 from elmwood._data.readers.columns.categories import learn_categories
-from elmwood._data.readers.columns.convert import Converter, is_numeric, is_text, parser
+from elmwood._data.readers.columns.convert import Converter, is_numeric, parser
 from elmwood._data.readers.columns.dates import BIRTHS, SERIAL, TIMESTAMP, are_serials
 from elmwood._data.readers.columns.digits import names_births, names_dates, names_postcodes
 from elmwood._data.readers.columns.numbers import common_unit
 from elmwood._data.readers.columns.text import Text
+from elmwood._data.readers.sheet import is_text
 
 _SAMPLE = 2**15
 _CLASS_NAME = re.compile(r"(?i)(.*[\W_])?(class|label|category|digit)")
@@ -25,7 +26,7 @@ def meaning_of(converter: Converter, name: str, kind: str | None, *, is_target: 
     cells, missing = converter.cells[name], list(converter.layout.missing)
     if kind == "ignored":
         return Column(name, "ignored", "as asked")
-    if not (is_text(cells) or is_numeric(cells) or cells.type == TIMESTAMP):
+    if not (is_text(cells.type) or is_numeric(cells) or cells.type == TIMESTAMP):
         return Column(name, "ignored", f"holds values of type {cells.type}")
     may_be_dates = kind == "date" or (not (kind or is_target) and names_dates(name))
     if kind in ("category", "exact"):
@@ -35,9 +36,9 @@ def meaning_of(converter: Converter, name: str, kind: str | None, *, is_target: 
         )
     elif may_be_dates and (dates := _dates_in_digits(converter, name)):
         column = dates
-    elif is_text(cells) and not (kind or is_target) and names_postcodes(name):
+    elif is_text(cells.type) and not (kind or is_target) and names_postcodes(name):
         return codes_of(converter, name, "postcodes, by its name; --number reads numbers")
-    elif is_text(cells):
+    elif is_text(cells.type):
         if not kind and (column := _by_sample(name, cells, missing)).kind == "ignored":
             return column
         column = _text_column(

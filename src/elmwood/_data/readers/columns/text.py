@@ -32,9 +32,6 @@ class Text:
     def count(self, chosen: pa.Array) -> int:
         return int(self.counts[np.asarray(chosen)].sum())
 
-    def first_row(self, chosen: pa.Array) -> int:
-        return int(np.asarray(chosen)[self.codes].argmax())
-
     def trimmed(
         self, missing: Iterable[str], *, exact: bool = False, known: Sequence[str] = ()
     ) -> Text:

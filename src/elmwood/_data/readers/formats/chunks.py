@@ -13,8 +13,8 @@ from elmwood._data.readers.formats.delimited import (
     JUDGED,
     decoding,
     encoding_of,
+    read_cells,
     read_delimited,
-    sheet_and_lines,
 )
 from elmwood._data.readers.formats.detect import format_of, whole_sheet
 from elmwood._data.readers.formats.dialect import LINE_LIMIT, Dialect
@@ -57,7 +57,7 @@ def _text_sheets(
     blocks = itertools.chain(read, iter(partial(stream.read, _TEXT_BYTES), b""))
     blocks_of_lines = _cut(blocks if encoding == "utf-8" else _recoded(blocks, encoding), None)
     first = next(blocks_of_lines).removeprefix(codecs.BOM_UTF8)
-    sheet, lines = sheet_and_lines(first, None, layout, earlier)
+    sheet, lines = read_cells(first, None, layout, earlier)
     notes, above = notes + sheet.notes, _n_lines(lines.data[: lines.start])
     tidy = (lines.dialect.tidy(block, like=first)[:] for block in blocks_of_lines)
     chunks = _cut(itertools.chain([lines.data[lines.start :]], tidy), lines.dialect)

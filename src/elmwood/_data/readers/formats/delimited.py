@@ -28,7 +28,7 @@ JUDGED = 1 << 24  # bytes; the parser checks the rest
 
 def read_delimited(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet:
     data, encoding, notes = as_utf8(data, layout, earlier)
-    sheet = read_cells(data, None, layout, earlier)
+    sheet, _ = read_cells(data, None, layout, earlier)
     sheet.notes[:0] = notes
     return replace(sheet, encoding=encoding)
 
@@ -73,14 +73,8 @@ def encoding_of(data: Bytes, layout: Layout, earlier: Reading | None) -> tuple[s
 
 def read_cells(
     data: Bytes, dialect: Dialect | None, layout: Layout, earlier: Reading | None
-) -> Sheet:
-    """The table in UTF-8 text, below any title."""
-    return sheet_and_lines(data, dialect, layout, earlier)[0]
-
-
-def sheet_and_lines(
-    data: Bytes, dialect: Dialect | None, layout: Layout, earlier: Reading | None
 ) -> tuple[Sheet, Lines]:
+    """The table in UTF-8 text, below any title, and the lines that it loads."""
     skip = layout.skip or 0
     head = b"".join(_head(data, skip)[skip:])
     dialect = dialect or choose_dialect(head, layout.separator, earlier)

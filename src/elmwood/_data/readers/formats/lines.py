@@ -17,7 +17,7 @@ from elmwood._data.encoding.messages import quoted
 from elmwood._data.readers.formats.dialect import LINE_LIMIT, Dialect
 from elmwood._data.readers.formats.header import is_comment, is_value
 from elmwood._data.readers.formats.plain import SPELLINGS, Plain
-from elmwood._data.readers.sheet import Bytes
+from elmwood._data.readers.sheet import Bytes, is_text
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
@@ -44,7 +44,7 @@ class Lines:
         """All rows: plain columns as numbers or dates unless `spelled`, and the others as text."""
         types = {name: self.plain.types.get(name, pa.string()) for name in self.names}
         types |= dict.fromkeys(spelled, SPELLINGS)
-        converted = {name: kind for name, kind in types.items() if not _is_text(kind)}
+        converted = {name: kind for name, kind in types.items() if not is_text(kind)}
         if converted and (table := self._rows(types, hopeful=True)) is not None:
             return table
         table = self._rows(types | dict.fromkeys(converted, pa.string()), hopeful=False)
@@ -169,26 +169,22 @@ class Lines:
         return max(at, self.start)
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), SPELLINGS)
-
-
 def _is_blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if cells.type == SPELLINGS:
         parts = [_is_blank(part.dictionary).take(part.indices) for part in cells.chunks]
         return pa.chunked_array(parts, pa.bool_())
-    return pc.equal(pc.utf8_trim_whitespace(cells), "") if _is_text(cells.type) else cells.is_null()
+    return pc.equal(pc.utf8_trim_whitespace(cells), "") if is_text(cells.type) else cells.is_null()
 
 
 def _is_name(cells: pa.ChunkedArray, name: str) -> pa.ChunkedArray | None:
-    return pc.is_in(cells, pa.array([name])) if _is_text(cells.type) else None
+    return pc.is_in(cells, pa.array([name])) if is_text(cells.type) else None
 
 
 def _rows_where(table: pa.Table, test: Callable[[pa.ChunkedArray, str], Any]) -> NDArray[np.bool_]:
     """A mask of the rows in which every cell passes."""
     rows = np.ones(len(table), dtype=bool)
     # Numbers are the quickest to test, and usually settle it.
-    for at in sorted(range(table.num_columns), key=lambda at: _is_text(table.field(at).type)):
+    for at in sorted(range(table.num_columns), key=lambda at: is_text(table.field(at).type)):
         passed = test(table.column(at), table.field(at).name)
         rows &= False if passed is None else np.asarray(passed)
         if not rows.any():

@@ -35,7 +35,7 @@ def read_workbook(data: Bytes, layout: Layout, earlier: Reading | None) -> Sheet
     # Rows above the first cell are kept, so that line numbers are the sheet's.
     text.write("\n" * cells.start[0] if cells.start else "")
     csv.writer(text).writerows(map(_spelled, row) for row in cells.to_python())
-    sheet = read_cells(text.getvalue().encode(), Dialect(","), layout, earlier)
+    sheet, _ = read_cells(text.getvalue().encode(), Dialect(","), layout, earlier)
     if others := [other.name for other in filled if other is not cells]:
         note = f"Read the sheet {cells.name!r}, not {quoted(others)}. --sheet picks another."
         sheet.notes.insert(0, note)
