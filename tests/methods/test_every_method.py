@@ -132,3 +132,22 @@ def test_rows_outside_the_training_ranges_are_told(model):
     expected = ((X.min(axis=0) > NEW_X) | (X.max(axis=0) < NEW_X)).any(axis=1)
     assert expected.any()
     assert (fitted(model).outside_training(NEW_X) == expected).all()
+
+
+@pytest.mark.parametrize("kind", [e.KernelELMRegressor, e.NetworkRegressor])
+def test_intervals_hold_when_training_rows_repeat(kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 8))
+    y = np.sin(2 * x[:, 0]) + x[:, 1] + 0.7 * rng.normal(size=900)
+    repeated = np.tile(np.arange(150), 5)
+    low, high = kind(random_state=0).fit(x[repeated], y[repeated]).predict_interval(x[150:])
+    assert np.mean((low <= y[150:]) & (y[150:] <= high)) > 0.8
+
+
+def test_gradients_and_ranges_take_batches_and_tensors():
+    torch = pytest.importorskip("torch")
+    x = np.random.default_rng(0).normal(size=(90, 3))
+    model = e.ELMRegressor(10).fit(x[:30], x[:30, :2])
+    for method in (model.outside_training, model.input_gradients):
+        assert_allclose(method(e.scan([x[:50], x[50:]])), method(x))
+        assert_allclose(method(torch.asarray(x)).numpy(), method(x))

@@ -173,3 +173,16 @@ def test_a_fit_alone_needs_a_resumable_file(path):
     before = log_loss(Y[2000:] > 14, model.predict_proba(X[2000:]))
     model = reloaded(model, path).partial_fit(X[300:2000], Y[300:2000] > 14)
     assert log_loss(Y[2000:] > 14, model.predict_proba(X[2000:])) < 0.9 * before
+
+
+def test_a_resumable_file_goes_on_as_if_it_had_never_stopped(path):
+    table = pd.DataFrame(X[:1350]).add_prefix("x").assign(site=["old"] * 1205 + ["new"] * 145)
+    table.loc[::2, "site"], labels = "other", Y[:1350] > 14
+    model = ELMClassifier(40, random_state=0).partial_fit(table[:1100], labels[:1100])
+    model.partial_fit(table[1100:1101], labels[1100:1101])
+    elmwood.save(model, path, resumable=True)
+    twin = elmwood.load(path)
+    for rows in (slice(1200, 1201), slice(1201, 1205), slice(1205, 1350)):
+        for each in (model, twin):
+            each.partial_fit(table[rows], labels[rows])
+    np.testing.assert_allclose(twin.predict_proba(table), model.predict_proba(table), atol=1e-9)

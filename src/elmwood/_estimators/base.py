@@ -76,7 +76,10 @@ class Estimator(BaseEstimator):
         That is a number beyond their range, a new level, or a missing value in a column that had
         none.
         """
-        return Queries(self._encoder(), self._table(X)).outside(self._span())
+        encoder, span = self._encoder(), self._span()
+        if source_of(X) is not None or is_tensor(X):
+            return self._in_form_of(X, "outside_training", np.zeros(0, bool))
+        return Queries(encoder, self._table(X)).outside(span)
 
     def _account(self) -> list[str]:
         """A few lines, however large the model."""
@@ -235,7 +238,7 @@ class Estimator(BaseEstimator):
 
     def _span(self) -> Box:
         if self.span_ is None:
-            raise ValueError("This model does not hold the range of its training rows.")
+            raise ValueError("This model does not hold the range of its training rows. Use fit.")
         return self.span_
 
     def _travelling(self) -> Self:
@@ -252,6 +255,13 @@ class Estimator(BaseEstimator):
         light._tally = Tally()
         yield light
         light._tally.close()
+
+    def _in_form_of(self, X: Any, method: str, empty: Array) -> Array:
+        """What a method of tables in memory gives for data in parts, or for a tensor."""
+        if (source := source_of(X)) is None:
+            return tensor_like(getattr(self, method)(to_host(X)), X)
+        with self._in_parts() as light:
+            return source.like(light).outputs(getattr(light, method), empty)
 
     def _table(self, X: Any) -> Table:
         """X with the fitted model's columns."""

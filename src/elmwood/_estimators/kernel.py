@@ -60,7 +60,7 @@ class BaseKernelELM(Supervised):
 
     @property
     def n_nodes_(self) -> int:
-        """The training rows that the model keeps: all, or the landmarks."""
+        """The training rows that the model keeps: all but copies, or the landmarks."""
         self._require_fitted()
         return self.machine_.layer.size
 
@@ -137,7 +137,8 @@ class BaseKernelELM(Supervised):
         machine, held_out = fit.machine, fit.held_out
         if rows.n_inputs and not self.encoder_.numbers.stays_sparse:
             machine = replace(machine, layer=replace(machine.layer, transform=clip_to_ranges(rows)))
-        if self._is_shrunk(rows) and len(held_out) == rows.n_rows:
+        n_solved = len(fit.centres) if fit.is_exact else rows.n_rows
+        if self._is_shrunk(rows) and len(held_out) == n_solved:
             machine, held_out = shrunk_machine(machine, held_out)
         return replace(fit, machine=machine, held_out=held_out)
 

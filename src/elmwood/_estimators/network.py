@@ -149,7 +149,6 @@ class NetworkRegressor(BaseNetwork, Regressor):
         self.machine_ = replace(self.machine_, bounds=bounds)
 
         def left_out(most: int) -> Block:
-            sample = rows.sample(most, rng)
-            return approximate_left_out(self.machine_, sample, rows.n_rows, alpha, rng)
+            return approximate_left_out(self.machine_, rows, most, alpha, rng)
 
         self._learn_calibration(left_out, rows.n_rows)

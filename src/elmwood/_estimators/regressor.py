@@ -21,6 +21,7 @@ from elmwood._data.encoding.targets import (
     require_outputs,
     target_array,
 )
+from elmwood._data.sources.training import source_of
 from elmwood._estimators.supervised import Supervised
 from elmwood._solvers.ridge.solution import HeldOut
 
@@ -71,6 +72,8 @@ class Regressor(RegressorMixin, Supervised):
     def calibrate_intervals(self, X: Any, y: Any) -> Self:
         """Set the intervals' widths by rows that `fit` never saw. Predictions do not change."""
         self._require_fitted()
+        if source_of(X) is not None:
+            raise ValueError("calibrate_intervals takes a table in memory. A few thousand rows do.")
         count = self.targets_.n_outputs
         shape = self.intervals_ or Intervals(None, np.zeros((0, count)), None, is_strict=True)
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
 
-from elmwood._arrays.backend import HOST, Array, to_host
+import numpy as np
+
+from elmwood._arrays.backend import HOST, Array, is_tensor, to_host
 from elmwood._calibration.intervals import Intervals
 from elmwood._data.blocks.rows import Block, Index, Rows
 from elmwood._data.encoding.encoder import Encoder, for_training_again, learn_encoder
@@ -47,6 +49,11 @@ class Supervised(Estimator):
         The shape is (rows, columns), or (rows, outputs, columns). A category or a missing value
         has NaN.
         """
+        if source_of(X) is not None or is_tensor(X):
+            self._require_fitted()
+            outputs = () if self._has_flat_output() else (self.targets_.n_outputs,)
+            empty = np.zeros((0, *outputs, self.n_features_in_))
+            return self._in_form_of(X, "input_gradients", empty)
         queries = self._queries(X)
         rows, width = self._on_host(queries.table), 8 * self._width()
         found = column_gradients(queries, rows, self._jacobian(), self._sensitivities, width)

@@ -8,12 +8,14 @@ import numpy as np
 from scipy.optimize import brentq
 
 from elmwood._arrays.backend import HOST, Array, dense
-from elmwood._data.blocks.rows import Block
+from elmwood._data.blocks.copies import many_copies
+from elmwood._data.blocks.rows import Rows
 from elmwood._methods.network.activations import ACTIVATIONS
 from elmwood._methods.network.layers import Network
 from elmwood._methods.network.machine import NetworkMachine
 from elmwood._solvers.ridge.solution import HeldOut
 
+_SEARCHED_CELLS = 2**18
 _SPECTRUM_ROWS = 512
 # A network that interpolates its rows shows nothing of its errors. They are then taken to be
 # this many times a constant's, which are 1 for standardised targets.
@@ -21,18 +23,22 @@ _LARGEST_ERROR = 2.0
 
 
 def approximate_left_out(
-    machine: NetworkMachine, sample: Block, n_rows: int, alpha: float, rng: np.random.Generator
+    machine: NetworkMachine, rows: Rows, most: int, alpha: float, rng: np.random.Generator
 ) -> HeldOut:
-    """A `sample` of a regressor's `n_rows`, with errors as if each row had been left out.
+    """Up to `most` of a regressor's `rows`, with errors as if each row had been left out.
 
     It is the targets that move: scores that held the errors would mislead the model of the noise.
     """
-    machine = HOST.put(machine)
+    machine, sample = HOST.put(machine), rows.sample(most, rng)
+    # A copy adds weight, but no evidence.
+    searched = rows.sample(_SEARCHED_CELLS // rows.input_cells + 2, rng)
+    copies = many_copies(searched)
+    n_distinct = rows.n_rows * (len(copies.firsts) / len(searched) if copies else 1)
     scores = machine(sample.x)
     errors = scores - sample.t
     some = sample.x[:: -(-len(sample) // _SPECTRUM_ROWS)]
-    spectrum = n_rows * _gauss_newton_spectrum(machine.network, machine.inputs(some), rng)
-    factor = _inflation(spectrum, n_rows * errors.shape[1], alpha)
+    spectrum = rows.n_rows * _gauss_newton_spectrum(machine.network, machine.inputs(some), rng)
+    factor = _inflation(spectrum, n_distinct * errors.shape[1], alpha)
     sizes = np.sqrt(np.average(errors**2, axis=0, weights=sample.w))
     factors = np.minimum(factor, np.maximum(_LARGEST_ERROR / (sizes + 1e-300), 1))
     return HeldOut(scores, scores - factors * errors, sample.w, lambda: sample.x)
@@ -59,7 +65,7 @@ def _second_moments(columns: Array) -> Array:
     return values.clip(0)
 
 
-def _inflation(spectrum: Array, n_targets: int, alpha: float) -> float:
+def _inflation(spectrum: Array, n_targets: float, alpha: float) -> float:
     """Few rows cannot determine many weights, so the ridge in effect grows by this factor."""
     alpha = max(alpha, 1e-12 * spectrum.max())
 

@@ -66,6 +66,7 @@ class ReplayBuffer:
     Its nodes were fixed after `n_before` rows, and `n_since` have come since. `novel` counts the
     rows that have no feature in the base, that leave its span, that do either, and that had no
     feature even in the extended model. `drawn` is what it was when nodes were last drawn.
+    It `is_extended` if the stream now has another encoder than the base.
     """
 
     model: Predictor
@@ -76,6 +77,7 @@ class ReplayBuffer:
     n_since: int = 0
     novel: tuple[int, ...] = (0, 0, 0, 0)
     drawn: tuple[int, ...] = (0, 0, 0, 0)
+    is_extended: bool = False
 
     def adding(self, batch: Batch, found: tuple[Array, ...] = ()) -> ReplayBuffer:
         """`found` marks its rows of each kind that `novel` counts, if there may be any."""
@@ -84,9 +86,9 @@ class ReplayBuffer:
             novel = tuple(
                 int(np.count_nonzero(more)) + n for more, n in zip(found, novel, strict=True)
             )
+        base, batches = (self.model, self.statistics, self.n_before), (*self.batches, batch)
         sizes = self.n_rows + count, self.n_since + count
-        base = self.model, self.statistics, self.n_before
-        return ReplayBuffer(*base, (*self.batches, batch), *sizes, novel, self.drawn)
+        return ReplayBuffer(*base, batches, *sizes, novel, self.drawn, self.is_extended)
 
     @property
     def room(self) -> int:

@@ -226,7 +226,7 @@ class Learner:
         """Take up a coding of the targets that has more classes, or a wider range."""
         model, statistics = self.model, self.statistics
         old, model.targets = model.targets, targets
-        if not isinstance(old, Classes) or targets is old:
+        if not isinstance(old, Classes) or targets.n_outputs == old.n_outputs:
             return
         statistics.sums = in_coding(statistics.total(), old, targets)
         statistics.tracker = statistics.recent_scores = None

@@ -26,7 +26,7 @@ def with_batch(
     learner: Learner, buffer: ReplayBuffer, batch: Batch, x: Array | None = None
 ) -> ReplayBuffer:
     """`x` holds its present features, if the caller has them."""
-    table, is_extended = batch.rows.table(), learner.model.encoder is not buffer.model.encoder
+    table, is_extended = batch.rows.table(), buffer.is_extended
     base = buffer.model, buffer.statistics
     is_new, is_beyond = _novelty(learner, *base, table, None if is_extended else x)
     is_unread = learner.known().novelty(table, x)[0] if is_extended and is_new.any() else is_new
@@ -48,19 +48,26 @@ def replay(learner: Learner, buffer: ReplayBuffer, removed: Batch | None = None)
         is_novel = np.logical_or(*_novelty(learner, *learner.snapshot(), kept.rows.table()))
     learn_batch(learner, kept[~is_novel], kept.fading)
     novel, (model, statistics) = kept[is_novel], learner.snapshot()
-    stream.buffer = replace(
-        buffer, model=model, statistics=statistics, batches=(novel,), n_rows=len(novel)
-    )
-    had_nodes = layer.size > learner.layer.size
+    had_nodes, drawn = layer.size > learner.layer.size, buffer.drawn
     if len(novel) >= buffer.room:
         _fix_nodes(learner, novel, buffer)
-    elif novel:
+        return
+    if novel:
         if buffer.is_due:
             extend(learner, novel, buffer, is_needed=had_nodes)
-            stream.buffer = replace(stream.buffer, drawn=buffer.novel)
+            drawn = buffer.novel
         elif had_nodes:
             take_up(learner, learner.known().told_by(known.encoder, known.constants), layer)
         learn_batch(learner, novel)
+    stream.buffer = replace(
+        buffer,
+        model=model,
+        statistics=statistics,
+        batches=(novel,),
+        n_rows=len(novel),
+        drawn=drawn,
+        is_extended=learner.model.encoder is not model.encoder,
+    )
 
 
 def _novelty(

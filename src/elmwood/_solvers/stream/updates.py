@@ -183,7 +183,7 @@ def _is_usual(
 ) -> bool:
     """Whether a quick test of its features `x` shows that no row of a batch is novel."""
     base = buffer or learner
-    if batch is None or x is None or base.model.encoder is not learner.model.encoder:
+    if batch is None or x is None or (buffer and buffer.is_extended):
         return False
     return known_to(base.model, base.statistics).holds(batch.rows, x)
 
