@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
 
@@ -101,3 +102,14 @@ def test_each_point_is_in_one_mean_of_at_least_three():
     assert ((shares > 0).sum(axis=0) == 1).all()
     assert (shares > 0).sum(axis=1).min() >= 3
     np.testing.assert_allclose(shares.max(axis=1), 1 / (shares > 0).sum(axis=1))
+
+
+@pytest.mark.parametrize("form", ["twice", "sparse"])
+def test_the_ranges_do_not_spell_out_the_largest_row(form):
+    rng = np.random.default_rng(0)
+    x = rng.random((60, 6))
+    x[0] = x[7 if form == "twice" else 0] = 3 + rng.random(6)
+    given = sparse.hstack([x, sparse.eye_array(60, 3000)], "csr") if form == "sparse" else x
+    model = elmwood.HiddenLayer(3, scaling="none").fit(given)
+    assert (abs(model.span_.high[:6] - x[0]) > 1e-4).all()
+    assert not model.outside_training(given).any()
