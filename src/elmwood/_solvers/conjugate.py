@@ -20,9 +20,9 @@ def conjugate_gradients(
     while True:
         preconditioned = precondition(residuals)
         gain = _column_dots(residuals, preconditioned)
-        direction, last_gain = preconditioned + _ratio(gain, last_gain) * direction, gain
+        direction, last_gain = preconditioned + safe_ratio(gain, last_gain) * direction, gain
         product = multiply(direction)
-        length = _ratio(gain, _column_dots(direction, product))
+        length = safe_ratio(gain, _column_dots(direction, product))
         solution, residuals = solution + length * direction, residuals - length * product
         yield solution, residuals
 
@@ -54,6 +54,6 @@ def _column_dots(first: Array, second: Array) -> Array:
     return np.asarray(np.einsum("i...,i...->...", first, second))
 
 
-def _ratio(above: Array, below: Array) -> Array:
+def safe_ratio(above: Array, below: Array) -> Array:
     """Zero for a system that is solved already."""
     return np.asarray(above / np.where(below, below, np.inf))

@@ -14,7 +14,7 @@ from elmwood._data.blocks.rows import Rows
 from elmwood._methods.kernel.exact import ExactSolution, KernelSystem, with_scores
 from elmwood._methods.kernel.kernel import lower_product
 from elmwood._methods.kernel.landmarks import whitened
-from elmwood._solvers.conjugate import conjugate_gradients
+from elmwood._solvers.conjugate import conjugate_gradients, safe_ratio
 
 _LANDMARKS = 512
 # The equations' residual, as a share of the errors that the model makes anyway.
@@ -84,10 +84,12 @@ def by_conjugate_gradients(system: KernelSystem, matrix: Array) -> ExactSolution
 
         misfits: list[float] = []
         for solved, residuals in conjugate_gradients(multiply, right, precondition):
-            intercepts = _ratio(solved[..., :-1].sum(0), solved[..., -1:].sum(0))
+            intercepts = safe_ratio(solved[..., :-1].sum(0), solved[..., -1:].sum(0))
             beta, left = (a[..., :-1] - a[..., -1:] * intercepts for a in (solved, residuals))
             errors = squared_norms(beta[:, 0].T * variances)
-            misfits.append(_ratio(squared_norms(left[:, 0].T), errors).max() ** 0.5 / _TOLERANCE)
+            misfits.append(
+                safe_ratio(squared_norms(left[:, 0].T), errors).max() ** 0.5 / _TOLERANCE
+            )
             if misfits[-1] <= 1:
                 break
             if _is_too_slow(misfits, budget):
@@ -105,8 +107,3 @@ def _is_too_slow(misfits: list[float], budget: int) -> bool:
         return False
     pace = np.log(misfits[-1 - half] / misfits[-1]) / half
     return half >= budget or not pace * (budget - half) > np.log(misfits[-1])
-
-
-def _ratio(above: Array, below: Array) -> Array:
-    """Zero for a column that is solved already."""
-    return above / np.where(below, below, np.inf)
