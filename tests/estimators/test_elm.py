@@ -18,9 +18,6 @@ either_way = pytest.mark.parametrize("n_nodes", ["auto", 60])
 
 
 def exceptions(estimator):
-    if repr(estimator) == "ELMRegressor()":
-        # The targets in these checks are noise, for which it predicts their mean.
-        return {}
     reason = "Scaling and nodes are drawn from rows, so a repeated row is drawn more often."
     kinds = ("dense", "sparse")
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
@@ -29,6 +26,8 @@ def exceptions(estimator):
 @parametrize_with_checks(
     [ELMClassifier(), ELMRegressor(), ELMClassifier(40), ELMRegressor(40), HiddenLayer(8)],
     expected_failed_checks=exceptions,
+    # Their targets are noise, so a default regressor passes them whenever it predicts the mean.
+    xfail_strict=False,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

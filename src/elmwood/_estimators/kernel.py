@@ -137,7 +137,7 @@ class BaseKernelELM(Supervised):
         machine, held_out = fit.machine, fit.held_out
         if rows.n_inputs and not self.encoder_.numbers.stays_sparse:
             machine = replace(machine, layer=replace(machine.layer, transform=clip_to_ranges(rows)))
-        n_solved = len(fit.centres) if fit.is_exact else rows.n_rows
+        n_solved = fit.centres.shape[0] if fit.is_exact else rows.n_rows
         if self._is_shrunk(rows) and len(held_out) == n_solved:
             machine, held_out = shrunk_machine(machine, held_out)
         return replace(fit, machine=machine, held_out=held_out)

@@ -31,7 +31,7 @@ def approximate_left_out(
     """
     machine, sample = HOST.put(machine), rows.sample(most, rng)
     # A copy adds weight, but no evidence.
-    searched = rows.sample(_SEARCHED_CELLS // rows.input_cells + 2, rng)
+    searched = rows.sample(_SEARCHED_CELLS // (rows.input_cells + 1) + 2, rng)
     copies = many_copies(searched)
     n_distinct = rows.n_rows * (len(copies.firsts) / len(searched) if copies else 1)
     scores = machine(sample.x)
