@@ -288,3 +288,11 @@ def test_few_landmarks_for_many_rows_get_a_wider_kernel(monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_HALVINGS", 0)
     assert gamma < model.fit(x[:5000], y[:5000]).gamma_
     assert score > model.score(x[5000:], y[5000:])
+
+
+def test_a_value_that_most_rows_have_is_not_left_out_whole():
+    """New rows will have it too, so its copies are fair evidence."""
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((900, 1)) < 0.8, 0, rng.uniform(0.1, 3, (900, 1)))
+    model = KernelELMClassifier(random_state=0).fit(x, x[:, 0] > 0)
+    assert model.predict_proba([[0.0]])[0, 0] > 0.95

@@ -8,7 +8,7 @@ import numpy as np
 from elmwood._arrays.backend import HOST, Array
 from elmwood._arrays.threads import serial_blas
 from elmwood._basis.layer import Machine
-from elmwood._data.blocks.copies import many_copies
+from elmwood._data.blocks.copies import copy_sets, many_copies
 from elmwood._data.blocks.rows import Block, Rows
 from elmwood._data.blocks.splits import hold_out
 from elmwood._methods.kernel.exact import (
@@ -88,7 +88,8 @@ def _in_memory(rows: Rows, settings: KernelSettings, rng: np.random.Generator) -
     require_exact_room(rows.n_rows, 4, rows.backend)
     block = rows.sample(rows.n_rows, rng)
     kernel, alpha = choose(block, settings, rng, rows.progress)
-    if copies := many_copies(block):
+    if many_copies(block):
+        copies = copy_sets(block)
         # The function is the same, and a row that is left out leaves no copy behind.
         block = replace(block[copies.firsts], w=np.bincount(copies.sets, block.weights()))
     if settings.alpha is None:
